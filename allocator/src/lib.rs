@@ -1,0 +1,3 @@
+//! A chunk and run allocator for kernels and firmware.
+
+#![no_std]
