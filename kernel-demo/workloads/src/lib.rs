@@ -1,0 +1,35 @@
+//! Real programs with known answers, to run on any global allocator.
+//!
+//! Each one makes up its input from a fixed seed, works on it with an ordinary crate, frees all
+//! that it allocated, and returns a digest of its output. The digest is the same on 32- and 64-bit
+//! targets, so a wrong one means that the heap lost or mixed up somebody's bytes.
+//!
+//! ```
+//! let workload = &runheap_workloads::ALL[0];
+//! assert_eq!((workload.run)(), workload.expected);
+//! ```
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod btree;
+mod digest;
+mod json;
+mod random;
+mod regex;
+
+/// A program, and the answer that it must give.
+#[derive(Clone, Copy, Debug)]
+pub struct Workload {
+    /// A short name, for tables.
+    pub name: &'static str,
+    /// Runs the program on the global allocator, and returns a digest of its output.
+    pub run: fn() -> u64,
+    /// What `run` returns on a heap that works.
+    pub expected: u64,
+}
+
+/// Every workload. Each makes 50,000 to 200,000 heap calls, and holds at most 4 MiB at once.
+pub const ALL: &[Workload] = &[json::WORKLOAD, regex::WORKLOAD, btree::WORKLOAD];
