@@ -1,0 +1,66 @@
+//! runheap beside other `no_std` allocators, in one run. `docs/performance.md` has the method.
+//!
+//! ```text
+//! synthetic, trace   write a Script: a list of heap calls, made before any clock starts
+//! contenders         put each allocator behind one trait, and list them
+//! replay             plays a Script on one allocator; compiled once for each
+//! race               takes turns among the contenders, round after round
+//! sections           choose the scripts, print the tables and judge the targets
+//! ```
+
+mod arena;
+mod contenders;
+mod options;
+mod race;
+mod replay;
+mod report;
+mod script;
+mod sections;
+mod synthetic;
+mod trace;
+
+use std::{env, process::ExitCode};
+
+use crate::{arena::Arena, options::Options, race::Track, report::Targets};
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = env::args_os()
+        .skip(1)
+        .map(|argument| argument.to_string_lossy().into_owned())
+        .collect();
+    // Only `cargo bench` passes this flag. `cargo test --all-targets` starts the program too.
+    if !arguments.iter().any(|argument| argument == "--bench") {
+        return ExitCode::SUCCESS;
+    }
+    if arguments
+        .iter()
+        .any(|flag| flag == "--help" || flag == "-h")
+    {
+        print!("{}", options::usage());
+        return ExitCode::SUCCESS;
+    }
+    match Options::parse(&arguments) {
+        Ok(options) => {
+            run(options);
+            ExitCode::SUCCESS
+        }
+        Err(message) => {
+            eprint!("error: {message}\n\n{}", options::usage());
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(options: Options) {
+    let mut track = Track {
+        arena: Arena::new(),
+        contenders: options.contenders,
+        rounds: options.rounds,
+    };
+    let mut targets = Targets::new();
+    for section in options.sections {
+        println!("### {}\n", section.title);
+        (section.run)(&mut track, &mut targets);
+    }
+    targets.print();
+}

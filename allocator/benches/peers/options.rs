@@ -1,0 +1,72 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+
+use crate::{
+    contenders::{self, Contender},
+    sections::{self, Section},
+};
+
+/// What to run. Sections and contenders keep the order of their lists.
+pub(crate) struct Options {
+    pub(crate) sections: Vec<&'static Section>,
+    pub(crate) contenders: Vec<&'static Contender>,
+    pub(crate) rounds: Option<NonZeroUsize>,
+}
+
+impl Options {
+    pub(crate) fn parse(arguments: &[String]) -> Result<Self, String> {
+        let (mut sections, mut contenders, mut rounds) = (Vec::new(), Vec::new(), None);
+        let mut arguments = (arguments.iter().map(String::as_str)).filter(|&it| it != "--bench");
+        while let Some(argument) = arguments.next() {
+            let (flag, attached) = match argument.split_once('=') {
+                Some((flag, value)) => (flag, Some(value)),
+                None => (argument, None),
+            };
+            let mut value = || {
+                let value = attached.or_else(|| arguments.next());
+                value.ok_or_else(|| format!("{flag} needs a value"))
+            };
+            match flag {
+                "--only" => contenders.extend(value()?.split(',')),
+                "--rounds" => {
+                    let text = value()?;
+                    let wrong = |_| format!("--rounds needs a whole number above 0, not {text:?}");
+                    rounds = Some(text.parse().map_err(wrong)?);
+                }
+                _ if flag.starts_with('-') => return Err(format!("unknown option {flag:?}")),
+                _ => sections.push(argument),
+            }
+        }
+        Ok(Self {
+            sections: select("section", sections::ALL, |it| it.name, &sections)?,
+            contenders: select("contender", contenders::ALL, |it| it.name, &contenders)?,
+            rounds,
+        })
+    }
+}
+
+/// The items of `all` that are `wanted` by name, or every one if none is.
+fn select<T>(
+    kind: &str,
+    all: &'static [T],
+    name: fn(&T) -> &'static str,
+    wanted: &[&str],
+) -> Result<Vec<&'static T>, String> {
+    let known: Vec<_> = all.iter().map(name).collect();
+    if let Some(unknown) = wanted.iter().find(|wanted| !known.contains(wanted)) {
+        return Err(format!("no {kind} is called {unknown:?}"));
+    }
+    let chosen = |item: &&T| wanted.is_empty() || wanted.contains(&name(item));
+    Ok(all.iter().filter(chosen).collect())
+}
+
+pub(crate) fn usage() -> String {
+    let mut text =
+        "Usage: cargo bench -- [SECTION...] [--only NAME,NAME] [--rounds N]\n\nSections:\n".into();
+    for section in sections::ALL {
+        text = format!("{text}  {:<10}{}\n", section.name, section.title);
+    }
+    let names: Vec<_> = contenders::ALL.iter().map(|it| it.name).collect();
+    format!("{text}\nContenders: {}\n", names.join(", "))
+}

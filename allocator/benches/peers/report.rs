@@ -1,0 +1,146 @@
+//! Markdown tables of figures, and the verdict on each target.
+
+use crate::{
+    arena::{KIB, MIB},
+    contenders::Contender,
+};
+
+/// One contender's result in one row.
+#[derive(Clone, Copy)]
+pub(crate) enum Figure {
+    Whole(f64),
+    /// From the part of the script that ran before the time cap.
+    Capped(f64),
+    /// The time cap came before any result.
+    TooSlow,
+    NoRoom,
+}
+
+/// Each contender's name and figure.
+pub(crate) struct Row(pub(crate) Vec<(&'static str, Figure)>);
+
+impl Row {
+    /// The contender's figure, if it ran and finished.
+    pub(crate) fn get(&self, name: &str) -> Option<f64> {
+        self.0.iter().find_map(|&(other, figure)| match figure {
+            Figure::Whole(value) if other == name => Some(value),
+            _ => None,
+        })
+    }
+
+    /// Whether the contender ran, and was refused memory.
+    pub(crate) fn had_no_room(&self, name: &str) -> bool {
+        (self.0.iter()).any(|&(other, figure)| other == name && matches!(figure, Figure::NoRoom))
+    }
+}
+
+/// A table with a column for each contender. Rows are printed as they are measured.
+pub(crate) struct Table {
+    decimals: usize,
+    capped: bool,
+}
+
+const LABEL_WIDTH: usize = 36;
+const FIGURE_WIDTH: usize = 11;
+
+impl Table {
+    /// Prints the head, with `unit` above the rows' labels.
+    pub(crate) fn start<'a>(
+        unit: &str,
+        decimals: usize,
+        columns: impl IntoIterator<Item = &'a Contender>,
+    ) -> Self {
+        let names: Vec<String> = columns.into_iter().map(|it| it.name.into()).collect();
+        print_line(unit, &names);
+        let rule = format!("{}:", "-".repeat(FIGURE_WIDTH - 1));
+        print_line(&"-".repeat(LABEL_WIDTH), &vec![rule; names.len()]);
+        Self {
+            decimals,
+            capped: false,
+        }
+    }
+
+    pub(crate) fn row(&mut self, label: &str, row: &Row) {
+        let decimals = self.decimals;
+        let cell = |&(_, figure): &(_, Figure)| match figure {
+            Figure::Whole(value) => format!("{value:.decimals$}"),
+            Figure::Capped(value) => format!("{value:.0}†"),
+            Figure::TooSlow => "†".into(),
+            Figure::NoRoom => "no room".into(),
+        };
+        let cells: Vec<String> = row.0.iter().map(cell).collect();
+        self.capped |= cells.iter().any(|cell| cell.ends_with('†'));
+        print_line(label, &cells);
+    }
+
+    pub(crate) fn finish(self) {
+        if self.capped {
+            println!("\n† Cut short by the time cap.");
+        }
+        println!();
+    }
+}
+
+fn print_line(label: &str, cells: &[String]) {
+    let cells = cells.iter().map(|cell| format!(" {cell:>FIGURE_WIDTH$} |"));
+    println!("| {label:LABEL_WIDTH$} |{}", cells.collect::<String>());
+}
+
+/// A heap's size, for a label.
+pub(crate) fn size(bytes: usize) -> String {
+    match bytes % MIB {
+        0 => format!("{} MiB", bytes / MIB),
+        _ => format!("{} KiB", bytes / KIB),
+    }
+}
+
+/// What a measurement has to be.
+#[derive(Clone, Copy)]
+pub(crate) enum Bound {
+    AtLeast(f64),
+    Above(f64),
+    AtMost(f64),
+    Below(f64),
+}
+
+/// The verdicts so far, as lines of a table.
+pub(crate) struct Targets {
+    lines: Vec<String>,
+    missed: usize,
+}
+
+impl Targets {
+    pub(crate) fn new() -> Self {
+        Self {
+            lines: Vec::new(),
+            missed: 0,
+        }
+    }
+
+    /// Holds `measured` against `bound`. It is `None` if a contender that it needs did not run.
+    pub(crate) fn judge(&mut self, what: &str, unit: &str, bound: Bound, measured: Option<f64>) {
+        let Some(measured) = measured else { return };
+        let (words, limit, met) = match bound {
+            Bound::AtLeast(limit) => ("at least", limit, measured >= limit),
+            Bound::Above(limit) => ("above", limit, measured > limit),
+            Bound::AtMost(limit) => ("at most", limit, measured <= limit),
+            Bound::Below(limit) => ("below", limit, measured < limit),
+        };
+        let measured = (measured * 100.0).round() / 100.0;
+        let verdict = if met { "met" } else { "MISSED" };
+        self.missed += usize::from(!met);
+        self.lines.push(format!(
+            "| {what} | {words} {limit}{unit} | {measured}{unit} | {verdict} |"
+        ));
+    }
+
+    pub(crate) fn print(self) {
+        if self.lines.is_empty() {
+            return;
+        }
+        println!("### Targets\n\n| What | Target | Measured | Verdict |\n|---|---|--:|---|");
+        println!("{}\n", self.lines.join("\n"));
+        let all = self.lines.len();
+        println!("{} of {all} met.", all - self.missed);
+    }
+}

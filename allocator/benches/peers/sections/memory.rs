@@ -1,0 +1,148 @@
+//! How far a given amount of memory goes. The allocator's own struct is paid for out of it.
+
+use std::{iter, time::Duration};
+
+use crate::{
+    arena::{Arena, FULL_HEAP, KIB, MIB},
+    contenders::{Contender, RUNHEAP, TALC},
+    race::{CAP, Track},
+    replay::{NoRoom, Outcome, Play, Player},
+    report::{self, Bound, Figure, Row, Table, Targets},
+    script::Script,
+    synthetic::{self, Blocks},
+    trace,
+};
+
+const HEAPS: [usize; 7] = [KIB, 4 * KIB, 32 * KIB, 100 * KIB, MIB, 16 * MIB, FULL_HEAP];
+
+pub(super) fn fill(track: &mut Track, targets: &mut Targets) {
+    let mut table = Table::start("% in use", 1, track.contenders.iter().copied());
+    for bytes in HEAPS {
+        let row = in_use(track, bytes, |seed| {
+            synthetic::overflow(Blocks::SMALL, bytes, seed)
+        });
+        let label = format!("8 to 256 B in {}", report::size(bytes));
+        table.row(&label, &row);
+        let least = match bytes / KIB {
+            ..4 => 70.0,
+            4..32 => 82.0,
+            32.. => 90.0,
+        };
+        targets.judge(&label, "% in use", Bound::AtLeast(least), row.get(RUNHEAP));
+    }
+    for bytes in HEAPS {
+        let row = in_use(track, bytes, |seed| {
+            synthetic::overflow(Blocks::MIXED, bytes, seed)
+        });
+        let label = format!("mixed sizes in {}", report::size(bytes));
+        table.row(&label, &row);
+        let lead = (row.get(RUNHEAP).zip(row.get(TALC))).map(|(ours, talc)| ours - talc);
+        targets.judge(&label, " points over talc", Bound::AtLeast(-2.0), lead);
+    }
+    // In a smaller heap the later blocks could be no larger than the earlier ones.
+    for bytes in HEAPS.into_iter().filter(|&bytes| bytes >= 32 * KIB) {
+        let row = in_use(track, bytes, |seed| {
+            synthetic::overflow_after_shift(bytes, seed)
+        });
+        table.row(&format!("sizes change in {}", report::size(bytes)), &row);
+    }
+    table.finish();
+}
+
+pub(super) fn smallest(track: &mut Track, targets: &mut Targets) {
+    let mut table = Table::start("KiB", 0, track.contenders.iter().copied());
+    for (name, script) in trace::ALL.iter() {
+        let row = each(track, |arena, contender| {
+            let sizes = players(contender).filter_map(|player| smallest_kib(arena, player, script));
+            (sizes.min()).map_or(Figure::NoRoom, |kib| Figure::Whole(kib as f64))
+        });
+        let peak = script.peak_bytes().div_ceil(KIB);
+        table.row(&format!("{name} ({peak} KiB live at most)"), &row);
+        let share = match row.had_no_room(RUNHEAP) {
+            true => Some(f64::INFINITY),
+            false => (row.get(RUNHEAP).zip(row.get(TALC))).map(|(ours, talc)| 100.0 * ours / talc),
+        };
+        let what = format!("{name}, smallest heap");
+        targets.judge(&what, "% of talc's", Bound::Below(100.0), share);
+    }
+    table.finish();
+
+    let mut table = Table::start("bytes", 0, track.contenders.iter().copied());
+    let row = each(track, |_, it| {
+        Figure::Whole(it.unlocked.struct_bytes as f64)
+    });
+    table.row("the allocator's struct, no lock", &row);
+    table.finish();
+    let what = "`size_of::<Heap>()`";
+    targets.judge(what, " bytes", Bound::AtMost(128.0), row.get(RUNHEAP));
+}
+
+fn each(track: &mut Track, mut measure: impl FnMut(&mut Arena, &Contender) -> Figure) -> Row {
+    let contenders = track.contenders.iter();
+    Row(contenders
+        .map(|it| (it.name, measure(&mut track.arena, it)))
+        .collect())
+}
+
+fn players(contender: &Contender) -> impl Iterator<Item = Player> {
+    iter::once(contender.unlocked).chain(contender.compact.iter().copied())
+}
+
+/// Plays `script` with `bytes` for the struct and the region together.
+fn play_within(
+    arena: &mut Arena,
+    bytes: usize,
+    player: Player,
+    script: &Script,
+    cap: Option<Duration>,
+) -> Outcome {
+    let len = bytes.checked_sub(player.struct_bytes);
+    let region = arena.region(len.ok_or(NoRoom { calls_met: 0 })?);
+    let play = Play {
+        script,
+        cap,
+        each_call: false,
+    };
+    (player.play)(region, play)
+}
+
+/// The percentage of `bytes` that is live when a request first fails, as a mean over seeds.
+fn in_use(track: &mut Track, bytes: usize, script: impl Fn(u64) -> Script) -> Row {
+    // A large heap holds so many blocks that seeds hardly differ.
+    let seeds = (16 * MIB / bytes).clamp(if bytes < FULL_HEAP { 4 } else { 2 }, 200);
+    let scripts: Vec<Script> = (0..seeds as u64).map(script).collect();
+    each(track, |arena, contender| {
+        let cap = contender.walks_lists.then_some(CAP);
+        let mean = |player| {
+            let live_bytes = scripts.iter().map(|script| {
+                // The script outgrows any heap, so only the cap lets it end without a failure.
+                let failure = play_within(arena, bytes, player, script, cap).err()?;
+                Some(script.live_bytes_after(failure.calls_met) as f64)
+            });
+            Some(100.0 * live_bytes.sum::<Option<f64>>()? / (seeds as f64 * bytes as f64))
+        };
+        let best = players(contender).filter_map(mean).reduce(f64::max);
+        best.map_or(Figure::TooSlow, Figure::Whole)
+    })
+}
+
+/// By bisection: a number of KiB in which the script runs, and in one fewer does not.
+fn smallest_kib(arena: &mut Arena, player: Player, script: &Script) -> Option<usize> {
+    let mut runs = |kib| play_within(arena, kib * KIB, player, script, None).is_ok();
+    let mut too_few = (script.peak_bytes() - 1) / KIB;
+    let mut enough = too_few + too_few.div_ceil(4);
+    while !runs(enough) {
+        (too_few, enough) = (enough, 2 * enough);
+        if enough > FULL_HEAP / KIB {
+            return None;
+        }
+    }
+    while enough - too_few > 1 {
+        let middle = too_few.midpoint(enough);
+        match runs(middle) {
+            true => enough = middle,
+            false => too_few = middle,
+        }
+    }
+    Some(enough)
+}

@@ -1,0 +1,57 @@
+//! The parts of the report. Each prints its tables, and judges the targets that rest on them.
+
+mod latency;
+mod memory;
+mod speed;
+
+use crate::{race::Track, report::Targets};
+
+pub(crate) struct Section {
+    /// What selects it on the command line.
+    pub(crate) name: &'static str,
+    pub(crate) title: &'static str,
+    pub(crate) run: fn(&mut Track, &mut Targets),
+}
+
+pub(crate) const ALL: &[Section] = &[
+    Section {
+        name: "churn",
+        title: "Small churn: 8 to 256 B",
+        run: speed::churn,
+    },
+    Section {
+        name: "scaling",
+        title: "Small churn, by the number of live blocks",
+        run: speed::scaling,
+    },
+    Section {
+        name: "mixed",
+        title: "Mixed sizes, alignments and reallocations",
+        run: speed::mixed,
+    },
+    Section {
+        name: "large",
+        title: "Large blocks",
+        run: speed::large,
+    },
+    Section {
+        name: "traces",
+        title: "Traces of real programs",
+        run: speed::traces,
+    },
+    Section {
+        name: "latency",
+        title: "Tail latency",
+        run: latency::tail,
+    },
+    Section {
+        name: "fill",
+        title: "Memory in use at the first failure",
+        run: memory::fill,
+    },
+    Section {
+        name: "smallest",
+        title: "The smallest heap for each trace",
+        run: memory::smallest,
+    },
+];
