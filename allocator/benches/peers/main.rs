@@ -56,6 +56,7 @@ fn run(options: Options) {
         arena: Arena::new(),
         contenders: options.contenders,
         rounds: options.rounds,
+        quick: options.quick,
     };
     let mut targets = Targets::new();
     for section in options.sections {

@@ -12,11 +12,13 @@ pub(crate) struct Options {
     pub(crate) sections: Vec<&'static Section>,
     pub(crate) contenders: Vec<&'static Contender>,
     pub(crate) rounds: Option<NonZeroUsize>,
+    pub(crate) quick: bool,
 }
 
 impl Options {
     pub(crate) fn parse(arguments: &[String]) -> Result<Self, String> {
         let (mut sections, mut contenders, mut rounds) = (Vec::new(), Vec::new(), None);
+        let mut quick = false;
         let mut arguments = (arguments.iter().map(String::as_str)).filter(|&it| it != "--bench");
         while let Some(argument) = arguments.next() {
             let (flag, attached) = match argument.split_once('=') {
@@ -29,12 +31,13 @@ impl Options {
             };
             match flag {
                 "--only" => contenders.extend(value()?.split(',')),
+                "--quick" if attached.is_none() => quick = true,
                 "--rounds" => {
                     let text = value()?;
                     let wrong = |_| format!("--rounds needs a whole number above 0, not {text:?}");
                     rounds = Some(text.parse().map_err(wrong)?);
                 }
-                _ if flag.starts_with('-') => return Err(format!("unknown option {flag:?}")),
+                _ if flag.starts_with('-') => return Err(format!("unknown option {argument:?}")),
                 _ => sections.push(argument),
             }
         }
@@ -42,6 +45,7 @@ impl Options {
             sections: select("section", sections::ALL, |it| it.name, &sections)?,
             contenders: select("contender", contenders::ALL, |it| it.name, &contenders)?,
             rounds,
+            quick,
         })
     }
 }
@@ -63,7 +67,7 @@ fn select<T>(
 
 pub(crate) fn usage() -> String {
     let mut text =
-        "Usage: cargo bench -- [SECTION...] [--only NAME,NAME] [--rounds N]\n\nSections:\n".into();
+        "Usage: cargo bench -- [SECTION...] [--only NAME,NAME] [--rounds N] [--quick]\n\nSections:\n".into();
     for section in sections::ALL {
         text = format!("{text}  {:<10}{}\n", section.name, section.title);
     }

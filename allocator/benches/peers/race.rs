@@ -22,6 +22,8 @@ pub(crate) struct Track {
     pub(crate) contenders: Vec<&'static Contender>,
     /// The user's choice, in place of each race's own.
     pub(crate) rounds: Option<NonZeroUsize>,
+    /// Leaves out the rows that fill most of the arena, which take most of the time.
+    pub(crate) quick: bool,
 }
 
 /// The terms of a race.

@@ -16,8 +16,12 @@ use crate::{
 const HEAPS: [usize; 7] = [KIB, 4 * KIB, 32 * KIB, 100 * KIB, MIB, 16 * MIB, FULL_HEAP];
 
 pub(super) fn fill(track: &mut Track, targets: &mut Targets) {
+    let quick = track.quick;
+    let heaps = HEAPS
+        .into_iter()
+        .filter(|&bytes| !quick || bytes < FULL_HEAP);
     let mut table = Table::start("% in use", 1, track.contenders.iter().copied());
-    for bytes in HEAPS {
+    for bytes in heaps.clone() {
         let row = in_use(track, bytes, |seed| {
             synthetic::overflow(Blocks::SMALL, bytes, seed)
         });
@@ -30,7 +34,7 @@ pub(super) fn fill(track: &mut Track, targets: &mut Targets) {
         };
         targets.judge(&label, "% in use", Bound::AtLeast(least), row.get(RUNHEAP));
     }
-    for bytes in HEAPS {
+    for bytes in heaps.clone() {
         let row = in_use(track, bytes, |seed| {
             synthetic::overflow(Blocks::MIXED, bytes, seed)
         });
@@ -40,7 +44,7 @@ pub(super) fn fill(track: &mut Track, targets: &mut Targets) {
         targets.judge(&label, " points over talc", Bound::AtLeast(-2.0), lead);
     }
     // In a smaller heap the later blocks could be no larger than the earlier ones.
-    for bytes in HEAPS.into_iter().filter(|&bytes| bytes >= 32 * KIB) {
+    for bytes in heaps.filter(|&bytes| bytes >= 32 * KIB) {
         let row = in_use(track, bytes, |seed| {
             synthetic::overflow_after_shift(bytes, seed)
         });

@@ -35,6 +35,9 @@ pub(super) fn scaling(track: &mut Track, targets: &mut Targets) {
         ("100,000 live", 100_000),
         ("1,000,000 live", 1_000_000),
     ] {
+        if sheet.track.quick && live > 100_000 {
+            break;
+        }
         let script = synthetic::churn(Blocks::SMALL, live);
         sheet.rows(label, &script, FULL_HEAP, Bound::AtLeast(1.8));
     }
