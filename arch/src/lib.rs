@@ -1,0 +1,31 @@
+//! Board support for runheap.
+//!
+//! Whatever a kernel may have of its own is behind a feature that is off by default:
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `boot` | The entry point, linker script, page tables, exception handlers, and the line to the runner |
+//! | `panic-handler` | A panic handler that sends the runner the message and a backtrace |
+//!
+//! Both act on bare-metal targets only.
+
+#![no_std]
+
+#[cfg(all(feature = "boot", target_os = "none", target_arch = "x86_64"))]
+pub mod x86_64;
+
+#[cfg(all(feature = "boot", target_os = "none", target_arch = "x86_64"))]
+pub use self::x86_64::{Boot, Clock};
+
+/// Names the kernel's main function, a `fn(Boot)`. The run passes if it returns.
+#[cfg(all(feature = "boot", target_os = "none"))]
+#[macro_export]
+macro_rules! entry {
+    ($main:path) => {
+        #[unsafe(no_mangle)]
+        fn __runheap_main(boot: $crate::Boot) {
+            let main: fn($crate::Boot) = $main;
+            main(boot);
+        }
+    };
+}

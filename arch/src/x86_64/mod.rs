@@ -1,0 +1,35 @@
+//! A 64-bit PC, booted through the PVH entry point that `qemu-system-x86_64 -kernel` uses.
+//!
+//! # The address map
+//!
+//! ```text
+//! 0x0000_0000_0000_0000  unmapped, so that null pointers fault
+//! 0x0000_0000_0010_0000  code                   r-x  ┐
+//!                        constants              r--  │
+//!                        statics                rw-  │ the kernel's image, in 4 KiB pages,
+//!                        guard                  ---  │ at its physical address
+//!                        stack, 256 KiB         rw-  │
+//!                        guard, stack, 32 KiB   rw-  ┘ three times: double fault, NMI, machine check
+//!                        unmapped, and the kernel's to use
+//! 0xffff_8000_0000_0000  physical memory        rw-    the first 4 GiB and all RAM above them;
+//!                                                      code and constants are r-- here too
+//! ```
+//!
+//! No page is both writable and executable, and no frame is either.
+
+mod backtrace;
+mod boot;
+mod clock;
+mod exceptions;
+mod frames;
+mod gdt;
+mod layout;
+mod paging;
+#[cfg(feature = "panic-handler")]
+mod panic;
+mod pvh;
+mod serial;
+
+pub use boot::Boot;
+pub use clock::Clock;
+pub use frames::Frames;

@@ -1,0 +1,138 @@
+//! The line to the runner: the first serial port, and QEMU's `isa-debug-exit` device.
+
+use core::hint::spin_loop;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use bitflags::bitflags;
+use qemu_exit::QEMUExit;
+use spin::Once;
+use x86_64::instructions::{interrupts, port::Port};
+
+const COM1: u16 = 0x3f8;
+// The 16550's registers. The first two hold the divisor while DLAB is set.
+const THR: u16 = COM1;
+const IER: u16 = COM1 + 1;
+const FCR: u16 = COM1 + 2;
+const LCR: u16 = COM1 + 3;
+const LSR: u16 = COM1 + 5;
+const LSR_THRE: u8 = 1 << 5;
+
+const EXIT_PORT: u16 = 0xf4;
+/// QEMU's exit status is twice the value written, plus one. Status 1 is left for its own errors.
+const PASSED_STATUS: u32 = 33;
+const FAILED_STATUS: u32 = 35;
+
+const MAX_COMMAND_LINE_BYTES: usize = 4096;
+static COMMAND_LINE: Once<([u8; MAX_COMMAND_LINE_BYTES], usize)> = Once::new();
+
+const NOBODY: u32 = u32::MAX;
+/// The APIC id of the CPU that holds the line.
+static OWNER: AtomicU32 = AtomicU32::new(NOBODY);
+
+bitflags! {
+    /// What `unlock` has to undo.
+    struct Undo: usize {
+        const OWNERSHIP = 1;
+        const INTERRUPT_MASK = 2;
+    }
+}
+
+/// Sets the port to 115,200 baud, 8N1, with FIFOs and without interrupts.
+pub(super) fn init() {
+    for (register, value) in [
+        (LCR, 0x80),
+        (THR, 1),
+        (IER, 0),
+        (LCR, 0x03),
+        (IER, 0),
+        (FCR, 0x07),
+    ] {
+        // SAFETY: these ports are the UART's, which touches no memory.
+        unsafe { Port::<u8>::new(register).write(value) };
+    }
+}
+
+/// Keeps a copy of the command line.
+pub(super) fn set_command_line(text: &str) {
+    assert!(
+        text.len() <= MAX_COMMAND_LINE_BYTES,
+        "the command line is too long"
+    );
+    COMMAND_LINE.call_once(|| {
+        let mut bytes = [0; MAX_COMMAND_LINE_BYTES];
+        bytes[..text.len()].copy_from_slice(text.as_bytes());
+        (bytes, text.len())
+    });
+}
+
+/// Tells CPUs apart without any per-CPU data, which a crash may come before.
+fn initial_apic_id() -> u32 {
+    #[allow(unused_unsafe, reason = "older compilers call the intrinsic unsafe")]
+    // SAFETY: every 64-bit CPU has this leaf.
+    let leaf = unsafe { core::arch::x86_64::__cpuid(1) };
+    leaf.ebx >> 24
+}
+
+struct Serial;
+
+runheap_guest::platform!(Serial);
+
+// SAFETY: `OWNER` admits one CPU at a time, and masked interrupts keep the task on it. One atomic
+// step both takes the line and names its owner, so an exception always knows if its CPU has it.
+unsafe impl runheap_guest::Platform for Serial {
+    fn lock(&self) -> usize {
+        let mut undo = Undo::empty();
+        undo.set(Undo::INTERRUPT_MASK, interrupts::are_enabled());
+        interrupts::disable();
+
+        let cpu = initial_apic_id();
+        if OWNER.load(Relaxed) != cpu {
+            while OWNER
+                .compare_exchange_weak(NOBODY, cpu, Acquire, Relaxed)
+                .is_err()
+            {
+                spin_loop();
+            }
+            undo |= Undo::OWNERSHIP;
+        }
+        undo.bits()
+    }
+
+    unsafe fn unlock(&self, token: usize) {
+        let undo = Undo::from_bits_retain(token);
+        if undo.contains(Undo::OWNERSHIP) {
+            OWNER.store(NOBODY, Release);
+        }
+        if undo.contains(Undo::INTERRUPT_MASK) {
+            interrupts::enable();
+        }
+    }
+
+    fn write(&self, byte: u8) {
+        // SAFETY: these ports are the UART's, which touches no memory.
+        unsafe {
+            while Port::<u8>::new(LSR).read() & LSR_THRE == 0 {
+                spin_loop();
+            }
+            Port::new(THR).write(byte);
+        }
+    }
+
+    fn command_line(&self) -> &'static str {
+        let text = COMMAND_LINE
+            .get()
+            .map(|(bytes, len)| str::from_utf8(&bytes[..*len]));
+        text.and_then(Result::ok).unwrap_or_default()
+    }
+
+    fn exit(&self, passed: bool) -> ! {
+        // SAFETY: the runner puts `isa-debug-exit` at this port, and a PC has nothing else there.
+        let device = unsafe { qemu_exit::X86::new(EXIT_PORT, PASSED_STATUS) };
+        if passed {
+            device.exit_success()
+        } else {
+            device.exit(FAILED_STATUS >> 1)
+        }
+    }
+}

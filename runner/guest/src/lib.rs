@@ -1,0 +1,35 @@
+//! The kernel's end of the `runheap` runner: defmt logs, crash reports, a verdict, and tests.
+//!
+//! It works with any allocator, or none, and on any board. A kernel implements `Platform` and
+//! names it with `platform!`; the boot code in `runheap-arch` has done so already.
+//!
+//! All of that exists on bare-metal targets only. On the host, this crate is just the wire format,
+//! which the runner shares.
+
+#![no_std]
+
+#[doc(hidden)]
+pub mod records;
+#[doc(hidden)]
+pub mod wire;
+
+#[cfg(target_os = "none")]
+mod crash;
+#[cfg(target_os = "none")]
+#[doc(hidden)]
+pub mod harness;
+#[cfg(all(target_os = "none", feature = "logger"))]
+mod logger;
+#[cfg(target_os = "none")]
+mod platform;
+#[cfg(target_os = "none")]
+mod sender;
+
+#[cfg(target_os = "none")]
+pub use {
+    crash::{report_fault, report_panic},
+    harness::run_tests,
+    platform::{Platform, argument},
+    runheap_guest_macros::test,
+    sender::{exit, send},
+};

@@ -1,0 +1,83 @@
+//! Calls to cargo for a board's target.
+
+use std::env;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use cargo_metadata::Message;
+use serde_json::json;
+
+use crate::board::Board;
+use crate::{console, setup};
+
+/// `cargo SUBCOMMAND` for the board, after setting up its target.
+pub(crate) fn command(board: &Board, subcommand: &str) -> Result<Command> {
+    let target = setup::target(board)?;
+    let mut cargo = setup::cargo();
+    cargo.args([subcommand, "--target", board.target]);
+    if let Some(sysroot) = target.private_sysroot() {
+        for key in ["rustflags", "rustdocflags"] {
+            configure(&mut cargo, board, key, ["--sysroot", utf8(sysroot)?]);
+        }
+    }
+    Ok(cargo)
+}
+
+/// Makes `cargo run` and `cargo test` boot their kernels with this program.
+pub(crate) fn set_runner(cargo: &mut Command, board: &Board) -> Result<()> {
+    let runner = env::current_exe().context("cannot find the runner's own file")?;
+    configure(cargo, board, "runner", [utf8(&runner)?, "boot"]);
+    Ok(())
+}
+
+/// Unlike a variable, `--config` keeps spaces, and adds flags to those of the project.
+fn configure(cargo: &mut Command, board: &Board, key: &str, words: [&str; 2]) {
+    // A JSON array of strings is also TOML.
+    cargo.args([
+        "--config",
+        &format!("target.{}.{key}={}", board.target, json!(words)),
+    ]);
+}
+
+fn utf8(path: &Path) -> Result<&str> {
+    let text = path.to_str();
+    text.with_context(|| {
+        format!(
+            "cargo cannot take the path {}: it is not UTF-8",
+            path.display()
+        )
+    })
+}
+
+/// Builds one of runheap's own kernels, and returns its ELF file.
+pub(crate) fn build_kernel(board: &Board, package: &str, binary: &str) -> Result<PathBuf> {
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("");
+    ensure!(
+        sources.join("kernel-demo").is_dir(),
+        "the kernel's sources are not in {}, where the runner was built",
+        sources.display()
+    );
+
+    let mut cargo = command(board, "build")?;
+    console::status("Building", &format!("{binary} for {}", board.target));
+    let mut child = cargo
+        .current_dir(sources)
+        .args(["--profile", "kernel", "--features", "kernel"])
+        .args(["--package", package, "--bin", binary])
+        .arg("--message-format=json-render-diagnostics")
+        .stdout(Stdio::piped())
+        .spawn()
+        .context("cannot run cargo")?;
+
+    let mut kernel = None;
+    let messages = child.stdout.take().expect("it was piped");
+    for message in Message::parse_stream(BufReader::new(messages)).map_while(Result::ok) {
+        if let Message::CompilerArtifact(artifact) = message {
+            kernel = artifact.executable.or(kernel);
+        }
+    }
+    ensure!(child.wait()?.success(), "cargo could not build {binary}");
+    Ok(kernel.context("cargo built no executable")?.into())
+}

@@ -1,0 +1,198 @@
+//! The commands, and what they have in common.
+
+mod demo;
+mod test;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, process};
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::cli::Command;
+use crate::console::{self, Console};
+use crate::guest::{Event, Guest, Kernel, RawRecord};
+use crate::machine::Machine;
+use crate::{cargo, setup};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+/// How many bytes of records a command keeps from one boot.
+const RECORD_BUDGET_BYTES: usize = 16 << 20;
+
+/// The guest ran, and did not pass. Any other error means that the command or set-up was wrong.
+#[derive(Debug)]
+pub(crate) struct Failed(String);
+
+impl fmt::Display for Failed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Failed {}
+
+/// The results of a run, for `--json`.
+#[derive(Default)]
+pub(crate) struct Report {
+    scenes: Map<String, Value>,
+}
+
+impl Report {
+    pub(crate) fn print(self, error: Option<&anyhow::Error>) {
+        #[derive(Serialize)]
+        struct Saved {
+            format: u32,
+            ok: bool,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            error: Option<String>,
+            scenes: Map<String, Value>,
+        }
+
+        let saved = Saved {
+            format: 1,
+            ok: error.is_none(),
+            error: error.map(|error| format!("{error:#}")),
+            scenes: self.scenes,
+        };
+        let text = serde_json::to_string_pretty(&saved).expect("all keys are strings");
+        // JSON lets some control characters through, and a terminal may be reading.
+        let mut ascii = String::new();
+        for unit in text.encode_utf16() {
+            match u8::try_from(unit) {
+                Ok(byte @ ..0x7f) => ascii.push(byte.into()),
+                _ => ascii += &format!("\\u{unit:04x}"),
+            }
+        }
+        let _ = writeln!(io::stdout(), "{ascii}");
+    }
+}
+
+pub(crate) fn run(
+    command: Option<Command>,
+    machine: &Machine,
+    console: Console,
+    report: &mut Report,
+) -> Result<()> {
+    machine.check()?;
+    match command.unwrap_or(Command::Demo { scenes: Vec::new() }) {
+        Command::Demo { scenes } => {
+            let guest = build(machine, "runheap-demo", "kernel-demo")?;
+            demo::run(&guest, &scenes, console, report)
+        }
+        Command::Test(arguments) => {
+            let guest = build(machine, "runheap-test-kernels", "kernel-tests")?;
+            test::run(&guest, &arguments, console)
+        }
+        Command::Boot { file, arguments } => {
+            let guest = load(machine, &file)?;
+            if guest.kernel.has_tests {
+                test::run(&guest, &arguments, console)
+            } else {
+                watch(&guest, &arguments.words().join(" "), console, |_| Ok(()))
+            }
+        }
+        Command::Setup => set_up(machine, console),
+        Command::Cargo {
+            subcommand,
+            arguments,
+        } => run_cargo(machine, &subcommand, &arguments, console),
+    }
+}
+
+fn build(machine: &Machine, package: &str, binary: &str) -> Result<Guest> {
+    // Any question about QEMU comes before the long build.
+    setup::qemu(machine.board)?;
+    load(
+        machine,
+        &cargo::build_kernel(machine.board, package, binary)?,
+    )
+}
+
+fn load(machine: &Machine, file: &Path) -> Result<Guest> {
+    Ok(Guest {
+        kernel: Arc::new(Kernel::load(file, machine.board)?),
+        qemu: setup::qemu(machine.board)?,
+        machine: machine.clone(),
+    })
+}
+
+/// Boots the guest once, and shows its text and logs as they come.
+fn watch(
+    guest: &Guest,
+    command_line: &str,
+    console: Console,
+    mut on_record: impl FnMut(&RawRecord<'_>) -> Result<()>,
+) -> Result<()> {
+    let name = guest
+        .kernel
+        .path()
+        .file_name()
+        .unwrap_or_default()
+        .display();
+    console::status("Booting", &format!("{name} ({})", guest.machine.summary()));
+
+    let start = Instant::now();
+    let timeout = guest.machine.timeout.unwrap_or(DEFAULT_TIMEOUT);
+    let mut mid_line = false;
+    let verdict = guest.boot(command_line, timeout, |event| {
+        match event {
+            Event::Text(text) => {
+                console.text(text);
+                mid_line = !text.trim_end_matches('\r').ends_with('\n');
+            }
+            Event::Log(log) => {
+                if std::mem::take(&mut mid_line) {
+                    console.line("");
+                }
+                log.print(console);
+            }
+            Event::Record(record) => on_record(&record)?,
+        }
+        Ok(())
+    });
+    if mid_line {
+        console.line("");
+    }
+    verdict?.map_err(|failure| Failed(failure.description))?;
+    console::status(
+        "Finished",
+        &format!("{name} in {:.1} s", start.elapsed().as_secs_f64()),
+    );
+    Ok(())
+}
+
+fn set_up(machine: &Machine, console: Console) -> Result<()> {
+    let board = machine.board;
+    console.line(&match setup::target(board)?.private_sysroot() {
+        None => format!("target  {}, in the toolchain", board.target),
+        Some(sysroot) => format!("target  {}, in {}", board.target, sysroot.display()),
+    });
+    let qemu = setup::qemu(board)?;
+    let version = setup::ask(process::Command::new(&qemu).arg("--version"))?;
+    let version = version.lines().next().unwrap_or_default();
+    console.line(&format!("QEMU    {}: {version}", qemu.display()));
+    Ok(())
+}
+
+fn run_cargo(
+    machine: &Machine,
+    subcommand: &str,
+    arguments: &[OsString],
+    console: Console,
+) -> Result<()> {
+    let mut cargo = cargo::command(machine.board, subcommand)?;
+    cargo::set_runner(&mut cargo, machine.board)?;
+    if !console.owns_stdout() {
+        cargo.stdout(io::stderr());
+    }
+    let status = cargo.args(arguments).status().context("cannot run cargo")?;
+    if !status.success() {
+        bail!(Failed(format!("cargo {subcommand} failed ({status})")));
+    }
+    Ok(())
+}

@@ -1,0 +1,222 @@
+//! The runner's half of the test framework: one boot for the list, and one for each test.
+
+use std::fs::File;
+use std::io;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use libtest_mimic::{Arguments, Trial};
+use runheap_guest::records::{Control, TEST_ARGUMENT, TestInfo};
+
+use super::{Failed, RECORD_BUDGET_BYTES};
+use crate::cli::TestArguments;
+use crate::console::{Console, inert};
+use crate::guest::{Event, Guest, Verdict};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// How much of the end of a test's output is kept.
+const MAX_OUTPUT_BYTES: usize = 64 << 10;
+
+struct Test {
+    index: usize,
+    name: String,
+    should_panic: Option<String>,
+    ignored: bool,
+    timeout: Option<Duration>,
+}
+
+pub(super) fn run(guest: &Guest, arguments: &TestArguments, console: Console) -> Result<()> {
+    let mut libtest = arguments.libtest.clone();
+    let live = libtest.nocapture || libtest.show_output || guest.machine.gdb;
+    if live {
+        libtest.test_threads = Some(1);
+    }
+
+    let mut tests = list(guest)?;
+    tests.sort_by(|a, b| a.name.cmp(&b.name));
+    let trials: Vec<_> = (tests.into_iter())
+        .map(|test| {
+            let (guest, name, ignored) = (guest.clone(), test.name.clone(), test.ignored);
+            Trial::test(name, move || {
+                test.run(&guest, live.then_some(console))
+                    .map_err(|story| inert(&story).into())
+            })
+            .with_ignored_flag(ignored)
+        })
+        .collect();
+    apply_filters(&mut libtest, &arguments.words(), &trials);
+
+    let conclusion = if let Some(path) = &libtest.logfile {
+        // libtest-mimic would panic.
+        File::create(path).with_context(|| format!("cannot write to {path}"))?;
+        libtest_mimic::run(&libtest, trials)
+    } else if console.owns_stdout() {
+        libtest_mimic::run(&libtest, trials)
+    } else {
+        // It can print to standard output or to a file, and to nothing else.
+        let mut log = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
+        libtest.logfile = Some(log.path().to_string_lossy().into_owned());
+        let conclusion = libtest_mimic::run(&libtest, trials);
+        let _ = io::copy(&mut log, &mut io::stderr());
+        conclusion
+    };
+
+    if conclusion.has_failed() {
+        let (failed, passed) = (conclusion.num_failed, conclusion.num_passed);
+        bail!(Failed(format!(
+            "{failed} of {} kernel tests failed",
+            failed + passed
+        )));
+    }
+    Ok(())
+}
+
+/// libtest takes many filters and libtest-mimic one, so this turns them into exact names to skip.
+fn apply_filters(libtest: &mut Arguments, filters: &[String], trials: &[Trial]) {
+    if filters.len() > 1 {
+        let with = |filter: &String| Arguments {
+            filter: Some(filter.clone()),
+            ..libtest.clone()
+        };
+        let each: Vec<_> = filters.iter().map(with).collect();
+        let unwanted = trials
+            .iter()
+            .filter(|t| each.iter().all(|one| one.is_filtered_out(t)));
+        libtest.skip = unwanted.map(|trial| trial.name().into()).collect();
+        libtest.exact = true;
+        libtest.filter = None;
+    }
+}
+
+fn list(guest: &Guest) -> Result<Vec<Test>> {
+    let mut guest = guest.clone();
+    guest.machine.gdb = false;
+
+    let (mut tests, mut count) = (Vec::new(), None);
+    let mut output = Output::default();
+    let mut budget = RECORD_BUDGET_BYTES;
+    let timeout = guest.machine.timeout.unwrap_or(DEFAULT_TIMEOUT);
+    let verdict = guest.boot("", timeout, |event| {
+        if let Event::Record(record) = &event {
+            record.charge(&mut budget)?;
+            match record.decode()? {
+                Some(Control::TestCount(announced)) => count = Some(announced as usize),
+                Some(Control::Test(info)) => tests.push(Test::new(tests.len(), info)),
+                _ => {}
+            }
+        }
+        output.add(&event, None);
+        Ok(())
+    })?;
+
+    let story = match verdict {
+        Ok(()) if count == Some(tests.len()) => return Ok(tests),
+        Ok(()) => "it ended without sending the whole list".into(),
+        Err(failure) => failure.description,
+    };
+    bail!(Failed(format!(
+        "the kernel could not list its tests:\n{}",
+        output.and(&story)
+    )))
+}
+
+impl Test {
+    fn new(index: usize, info: TestInfo<'_>) -> Self {
+        let name = info
+            .path
+            .split_once("::")
+            .map_or(info.path, |(_crate, name)| name);
+        Self {
+            index,
+            name: inert(name),
+            should_panic: info.should_panic.map(String::from),
+            ignored: info.ignored,
+            timeout: info
+                .timeout_seconds
+                .map(|seconds| Duration::from_secs(seconds.into())),
+        }
+    }
+
+    fn run(&self, guest: &Guest, live: Option<Console>) -> Result<(), String> {
+        let timeout = self
+            .timeout
+            .or(guest.machine.timeout)
+            .unwrap_or(DEFAULT_TIMEOUT);
+        let mut output = Output::default();
+        let mut started = false;
+        let verdict = guest.boot(
+            &format!("{TEST_ARGUMENT}={}", self.index),
+            timeout,
+            |event| {
+                if let Event::Record(record) = &event {
+                    started |= matches!(record.decode()?, Some(Control::TestStarted));
+                }
+                output.add(&event, live);
+                Ok(())
+            },
+        );
+        let verdict = verdict.map_err(|error| format!("{error:#}"))?;
+        self.judge(started, verdict)
+            .map_err(|story| output.and(&story))
+    }
+
+    fn judge(&self, started: bool, verdict: Verdict) -> Result<(), String> {
+        match (verdict, &self.should_panic) {
+            (Ok(()), _) if !started => Err("the kernel ended before the test began".into()),
+            (Err(failure), _) if !started => {
+                Err(format!("before the test began, {}", failure.description))
+            }
+            (Ok(()), None) => Ok(()),
+            (Ok(()), Some(_)) => Err("the test did not panic as expected".into()),
+            (Err(failure), expected) => match failure.panic_message.zip(expected.as_ref()) {
+                Some((message, expected)) if message.contains(expected) => Ok(()),
+                Some((_, expected)) => Err(format!(
+                    "the panic message does not contain {expected:?}\n{}",
+                    failure.description
+                )),
+                None => Err(failure.description),
+            },
+        }
+    }
+}
+
+/// The end of what a kernel printed.
+#[derive(Default)]
+struct Output {
+    text: String,
+    cut: bool,
+}
+
+impl Output {
+    /// Shows the event if there is a console for that, and keeps it if not.
+    fn add(&mut self, event: &Event<'_>, live: Option<Console>) {
+        match (event, live) {
+            (Event::Text(text), Some(console)) => console.text(text),
+            (Event::Log(log), Some(console)) => log.print(console),
+            (Event::Text(text), None) => self.text += text,
+            (Event::Log(log), None) => self.text += &log.line(),
+            (Event::Record(_), _) => {}
+        }
+        if self.text.len() > 2 * MAX_OUTPUT_BYTES {
+            let mut from = self.text.len() - MAX_OUTPUT_BYTES..;
+            self.text
+                .drain(..from.find(|&at| self.text.is_char_boundary(at)).unwrap_or(0));
+            self.cut = true;
+        }
+    }
+
+    /// The output, and then how it ended.
+    fn and(&self, story: &str) -> String {
+        let cut = if self.cut {
+            "[earlier output was dropped]\n"
+        } else {
+            ""
+        };
+        let newline = if self.text.is_empty() || self.text.ends_with('\n') {
+            ""
+        } else {
+            "\n"
+        };
+        format!("{cut}{}{newline}{story}", self.text)
+    }
+}

@@ -1,0 +1,120 @@
+//! One boot of a kernel, from QEMU's bytes to a verdict.
+//!
+//! ```text
+//! serial bytes ─ frames ─┬─ text ────────────────────────────► the caller
+//!                        ├─ logs ─ defmt's table ────────────► the caller
+//!                        └─ records ─┬───────────────────────► the caller
+//!                                    └─ crash, exit ─ verdict ◄─ QEMU's exit status
+//! ```
+//!
+//! Nothing here trusts the guest, and nothing grows with what it sends.
+
+mod frames;
+mod kernel;
+mod logs;
+mod record;
+mod symbols;
+mod verdict;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use self::frames::{Deframer, Piece};
+pub(crate) use self::kernel::Kernel;
+pub(crate) use self::logs::Log;
+pub(crate) use self::record::RawRecord;
+use self::verdict::Evidence;
+pub(crate) use self::verdict::{Failure, Verdict};
+use crate::console;
+use crate::machine::Machine;
+use crate::qemu::{Progress, Qemu};
+
+/// Something that the guest sent.
+pub(crate) enum Event<'a> {
+    Text(&'a str),
+    Log(Log),
+    Record(RawRecord<'a>),
+}
+
+/// A kernel, and the machine to boot it on.
+#[derive(Clone)]
+pub(crate) struct Guest {
+    pub(crate) qemu: PathBuf,
+    pub(crate) machine: Machine,
+    pub(crate) kernel: std::sync::Arc<Kernel>,
+}
+
+impl Guest {
+    /// Boots the kernel, and runs it to its end.
+    ///
+    /// An error from `listener` stops the guest and fails it. An error from here means that the
+    /// kernel never ran.
+    pub(crate) fn boot(
+        &self,
+        command_line: &str,
+        timeout: Duration,
+        mut listener: impl FnMut(Event<'_>) -> Result<()>,
+    ) -> Result<Verdict> {
+        let Self {
+            qemu,
+            machine,
+            kernel,
+        } = self;
+        let deadline = (!machine.gdb).then_some(timeout);
+        let mut qemu = Qemu::start(qemu, machine, kernel.path(), command_line, deadline)?;
+        if let Some(address) = machine.gdb_address() {
+            let file = kernel.path().display().to_string().replace('\'', r"'\''");
+            let attach = format!("for a debugger: gdb '{file}' -ex 'target remote {address}'");
+            console::status("Waiting", &attach);
+        }
+
+        let mut deframer = Deframer::default();
+        let mut evidence = Evidence::default();
+        let exit = loop {
+            let (pieces, end) = match qemu.wait()? {
+                Progress::Serial(bytes) => (deframer.feed(&bytes), None),
+                Progress::Exited { status, stderr } => {
+                    (deframer.finish(), Some(Some((status, stderr))))
+                }
+                Progress::TimedOut => (deframer.finish(), Some(None)),
+            };
+            for piece in &pieces {
+                let event = self.decode(piece, &mut evidence);
+                if let Some(Err(error)) = event.map(&mut listener) {
+                    return Ok(Err(Failure::other(format!("{error:#}"))));
+                }
+            }
+            if let Some(exit) = end {
+                break exit;
+            }
+        };
+        drop(qemu);
+
+        if evidence.lost_frames > 0 {
+            let lost = evidence.lost_frames;
+            console::warning(&format!("frames that were damaged or cut short: {lost}"));
+        }
+        match exit {
+            Some((status, stderr)) => evidence.after_exit(kernel, machine.board, status, &stderr),
+            None => Ok(Err(evidence.after_timeout(kernel, timeout))),
+        }
+    }
+
+    fn decode<'a>(&self, piece: &'a Piece, evidence: &mut Evidence) -> Option<Event<'a>> {
+        let event = match piece {
+            Piece::Text(text) => Some(Event::Text(text)),
+            Piece::Log(frame) => self.kernel.decode_log(frame).map(Event::Log),
+            Piece::Record(frame) => RawRecord::parse(frame).map(Event::Record),
+            Piece::Damaged => None,
+        };
+        evidence.guest_ran = true;
+        match &event {
+            Some(Event::Record(record)) => evidence.note(record),
+            Some(_) => {}
+            None => evidence.lost_frames += 1,
+        }
+        event
+    }
+}

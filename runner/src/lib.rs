@@ -1,0 +1,62 @@
+//! Sets up, builds, boots and tests bare-metal kernels under QEMU.
+//!
+//! This is the `runheap` command as a function, so that a test with `harness = false` can hand its
+//! arguments to `runheap test`.
+
+mod board;
+mod cargo;
+mod cli;
+mod commands;
+mod console;
+mod guest;
+mod machine;
+mod qemu;
+mod scenes;
+mod setup;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cli::Cli;
+use crate::commands::{Failed, Report};
+use crate::console::Console;
+
+/// Runs the command with these arguments, which don't include the program's name.
+///
+/// The exit code is 0 if the guest passed, 1 if it failed, crashed or timed out, and 2 if the
+/// command or the set-up was wrong. The first boot installs a handler for Ctrl-C, which stops QEMU
+/// and ends the process.
+pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+    let mut words = vec![OsString::from("runheap")];
+    words.extend(arguments.into_iter().map(Into::into));
+
+    let mut report = Report::default();
+    let (json, result) = match Cli::try_parse_from(&words) {
+        Ok(cli) => {
+            let console = Console::new(cli.json);
+            let result = commands::run(cli.command, &cli.machine, console, &mut report);
+            if let Err(error) = &result {
+                console::error(&format!("{error:#}"));
+            }
+            (cli.json, result)
+        }
+        Err(error) => {
+            let _ = error.print();
+            if !error.use_stderr() {
+                return ExitCode::SUCCESS;
+            }
+            (words.iter().any(|word| word == "--json"), Err(error.into()))
+        }
+    };
+
+    if json {
+        report.print(result.as_ref().err());
+    }
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<Failed>() => ExitCode::from(1),
+        Err(_) => ExitCode::from(2),
+    }
+}

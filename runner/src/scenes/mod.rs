@@ -1,0 +1,35 @@
+//! The demo's scenes, as the runner shows them. Each has a namesake in `kernel-demo`.
+
+mod versus;
+mod workloads;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::console::Console;
+use crate::guest::RawRecord;
+use crate::machine::Machine;
+
+pub(crate) struct Scene {
+    pub(crate) name: &'static str,
+    pub(crate) about: &'static str,
+    pub(crate) view: fn() -> Box<dyn View>,
+}
+
+pub(crate) const SCENES: &[Scene] = &[workloads::SCENE, versus::SCENE];
+
+/// Gathers the records of one scene.
+pub(crate) trait View {
+    /// Takes a record, and ignores one of a kind that it does not know.
+    fn record(&mut self, record: &RawRecord<'_>) -> Result<()>;
+
+    /// Prints the results. An error means that records are missing.
+    fn finish(self: Box<Self>, machine: &Machine, console: Console) -> Result<Outcome>;
+}
+
+pub(crate) struct Outcome {
+    /// The scene's entry under `scenes` in the JSON.
+    pub(crate) json: Value,
+    /// What the results show to be wrong. Any fault fails the run.
+    pub(crate) faults: Vec<String>,
+}

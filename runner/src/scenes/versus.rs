@@ -1,0 +1,81 @@
+//! The same programs on runheap and on linked_list_allocator.
+
+use anyhow::{Result, ensure};
+use runheap_guest::records::versus::Comparison;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Outcome, Scene, View};
+use crate::console::Console;
+use crate::guest::RawRecord;
+use crate::machine::{Accelerator, Machine};
+
+pub(super) const SCENE: Scene = Scene {
+    name: "versus",
+    about: "the same programs on runheap and on linked_list_allocator",
+    view: || Box::<Versus>::default(),
+};
+
+#[derive(Default)]
+struct Versus {
+    rows: Vec<Row>,
+    rounds: u32,
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: String,
+    runheap_nanos: u64,
+    linked_list_allocator_nanos: u64,
+}
+
+impl View for Versus {
+    fn record(&mut self, record: &RawRecord<'_>) -> Result<()> {
+        if let Some(comparison) = record.decode::<Comparison<'_>>()? {
+            self.rounds = comparison.rounds;
+            self.rows.push(Row {
+                name: comparison.name.into(),
+                runheap_nanos: comparison.runheap_nanos,
+                linked_list_allocator_nanos: comparison.linked_list_allocator_nanos,
+            });
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, machine: &Machine, console: Console) -> Result<Outcome> {
+        ensure!(!self.rows.is_empty(), "the kernel timed no workload");
+
+        let cells = |row: &Row| {
+            let [ours, theirs] =
+                [row.runheap_nanos, row.linked_list_allocator_nanos].map(|time| time as f64 / 1e6);
+            let ratio = format!("{:.1}x", theirs / ours);
+            [
+                row.name.clone(),
+                format!("{ours:.1} ms"),
+                format!("{theirs:.1} ms"),
+                ratio,
+            ]
+        };
+        let rows: Vec<_> = self.rows.iter().map(cells).collect();
+        console.table(
+            ["workload", "runheap", "linked_list_allocator", "speed-up"],
+            &rows,
+        );
+
+        console.line(&format!(
+            "  Times of whole programs, the best of {} rounds.",
+            self.rounds
+        ));
+        let emulated = machine.accel == Accelerator::Tcg;
+        if emulated {
+            console
+                .line("  These times are emulated. For real ones, use --accel or `cargo bench`.");
+        }
+        console.line("");
+
+        Ok(Outcome {
+            json: json!({ "emulated": emulated, "rounds": self.rounds, "workloads": self.rows }),
+            faults: Vec::new(),
+        })
+    }
+}

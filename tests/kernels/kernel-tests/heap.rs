@@ -1,0 +1,134 @@
+//! runheap as a kernel's global allocator.
+
+use alloc::alloc::{Layout, alloc, alloc_zeroed, dealloc};
+use alloc::boxed::Box;
+use alloc::collections::TryReserveError;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::hint::black_box;
+use core::slice;
+
+use runheap_guest::test;
+
+use crate::{HEAP, HEAP_BYTES, take_boot};
+
+fn assert_empty_and_sound() {
+    let (audit, stats) = {
+        let heap = HEAP.lock();
+        (heap.check(), heap.stats())
+    };
+    audit.expect("the heap failed its audit");
+    assert_eq!(stats.live_bytes, 0);
+}
+
+#[test]
+fn real_programs_give_their_known_answers_and_free_everything() {
+    for workload in runheap_workloads::ALL {
+        assert_eq!((workload.run)(), workload.expected, "{}", workload.name);
+        assert_empty_and_sound();
+    }
+}
+
+#[test]
+fn a_vector_keeps_its_contents_as_it_grows_and_shrinks() -> Result<(), TryReserveError> {
+    let mut numbers = Vec::new();
+    for number in 0..500_000_u32 {
+        numbers.try_reserve(1)?;
+        numbers.push(number);
+    }
+    assert!(numbers.iter().copied().eq(0..500_000));
+    numbers.truncate(10);
+    numbers.shrink_to_fit();
+    assert!(black_box(numbers).into_iter().eq(0..10));
+    assert_empty_and_sound();
+    Ok(())
+}
+
+#[test]
+fn every_alignment_up_to_four_mebibytes_is_met() {
+    for align in (0..=22).map(|shift| 1 << shift) {
+        let layout = Layout::from_size_align(24, align).unwrap();
+        // SAFETY: the size is not zero.
+        let block = black_box(unsafe { alloc(layout) });
+        assert!(
+            !block.is_null() && block.addr() % align == 0,
+            "{block:p} for {align}"
+        );
+        // SAFETY: the block was just allocated with this layout.
+        unsafe { dealloc(block, layout) };
+    }
+    assert_empty_and_sound();
+}
+
+#[test]
+fn zeroed_blocks_are_zero_where_others_were_before() {
+    for size in [8, 200, 5000, 1 << 20] {
+        drop(black_box(vec![0xa5_u8; size]));
+        let layout = Layout::array::<u8>(size).unwrap();
+        // SAFETY: the size is not zero.
+        let block = black_box(unsafe { alloc_zeroed(layout) });
+        assert!(!block.is_null());
+        // SAFETY: the block is live and initialised, and is freed with its own layout.
+        unsafe {
+            assert!(
+                slice::from_raw_parts(block, size)
+                    .iter()
+                    .all(|&byte| byte == 0)
+            );
+            dealloc(block, layout);
+        }
+    }
+}
+
+#[test]
+fn churn_leaves_every_live_block_as_it_was() {
+    let mut slots: Vec<Box<[u8]>> = vec![Box::default(); 251];
+    let mut state = 1_u32;
+    for _ in 0..30_000 {
+        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        let slot = (state >> 8) as usize % slots.len();
+        assert!(slots[slot].iter().all(|&byte| usize::from(byte) == slot));
+        let size = 1 + (state >> 12) as usize % (8 << (state >> 28).min(11));
+        slots[slot] = vec![slot as u8; size].into();
+    }
+    drop(slots);
+    assert_empty_and_sound();
+}
+
+#[test]
+fn a_full_heap_refuses_and_is_whole_again_once_freed() {
+    let mut blocks = Vec::with_capacity(HEAP_BYTES / 4000);
+    loop {
+        let mut block = Vec::<u8>::new();
+        if block.try_reserve_exact(4000).is_err() {
+            break;
+        }
+        blocks.push(block);
+    }
+    assert!(
+        blocks.len() * 4000 > HEAP_BYTES / 10 * 9,
+        "only {} blocks",
+        blocks.len()
+    );
+    drop(black_box(blocks));
+    drop(black_box(Vec::<u8>::with_capacity(HEAP_BYTES / 10 * 9)));
+    assert_empty_and_sound();
+}
+
+#[test]
+fn an_added_region_serves_what_the_first_cannot() {
+    let region = take_boot().frames.take_region(2 * HEAP_BYTES).unwrap();
+    let range = region.as_mut_ptr_range();
+    // SAFETY: the region is ours for good, and only the heap uses it from here on.
+    let added = unsafe { HEAP.lock().add_region(range.start.cast(), 2 * HEAP_BYTES) };
+    added.unwrap();
+
+    let block = black_box(vec![1_u8; HEAP_BYTES + 1]);
+    assert!(range.contains(&block.as_ptr().cast_mut().cast()));
+}
+
+#[test]
+#[should_panic(expected = "memory allocation of")]
+fn a_request_beyond_the_heap_is_reported() {
+    black_box(Vec::<u8>::with_capacity(HEAP_BYTES + 1));
+}
