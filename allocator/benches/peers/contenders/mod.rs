@@ -1,6 +1,7 @@
 //! The allocators under test. Each is played through `GlobalAlloc`, as programs use it.
 
 mod bare;
+mod ours;
 mod peers;
 
 use linked_list_allocator as linked_list;
@@ -43,6 +44,11 @@ pub(crate) const LOOP: Contender =
     Contender::new("(loop)", Player::of::<NoHeap>(), Player::of::<NoHeap>());
 
 pub(crate) const ALL: &[Contender] = &[
+    Contender::new(
+        RUNHEAP,
+        Player::of::<Bare<runheap::Heap>>(),
+        Player::of::<runheap::LockedHeap>(),
+    ),
     Contender::new(TALC, Player::of::<Talc>(), Player::of::<LockedTalc>()),
     Contender {
         compact: &[

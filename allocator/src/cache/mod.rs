@@ -1,0 +1,254 @@
+//! A short stack of free blocks for each size class: the fast path is one push or one pop.
+//!
+//! ```text
+//! | header | top, end | top, end | ... | null | block | block | . | . | null | block | . | ...
+//!            class 0    class 1                                 ^top    ^end
+//! ```
+//!
+//! The stacks are arrays of pointers, not lists, so the blocks themselves are never touched: they
+//! may be cold, or in another CPU's cache. The whole table is one block of the heap, and goes back
+//! when memory is short.
+//!
+//! # Invariants
+//! - **Stacked**: each stack's slots follow a null. Those below `top` hold blocks that nothing else
+//!   uses, each at least as long as the class.
+
+mod shape;
+
+use core::mem::MaybeUninit;
+use core::ptr::{self, NonNull};
+use core::slice;
+
+pub(crate) use self::shape::Shape;
+use crate::class::{SMALL_CLASSES, SizeClass};
+use crate::units::{GRANULE, charge};
+
+type Slot = Option<NonNull<u8>>;
+
+#[repr(C)]
+struct Header {
+    small_classes: usize,
+    shape: Shape,
+    /// The size of heap that the shape was chosen for.
+    made_for: usize,
+}
+
+#[repr(C)]
+struct Ends {
+    top: *mut Slot,
+    end: *mut Slot,
+}
+
+/// The table of a cache that serves no class. It is never written.
+static NO_TABLE: Header = Header {
+    small_classes: 0,
+    shape: Shape::NONE,
+    made_for: Shape::MIN_HEAP / 2,
+};
+
+/// Sole owner of a table of stacks.
+pub(crate) struct Cache(NonNull<Header>);
+
+/// The stack of one class, borrowed from its cache.
+pub(crate) struct Stack<'a> {
+    ends: &'a mut Ends,
+    base: *mut Slot,
+}
+
+impl Cache {
+    pub(crate) const NONE: Self = Self(NonNull::new(ptr::from_ref(&NO_TABLE).cast_mut()).unwrap());
+
+    /// The bytes of a table of `shape`.
+    pub(crate) fn table_len(shape: Shape) -> usize {
+        let slots: usize = SizeClass::first(shape.classes)
+            .map(|class| shape.depth(class) + 1)
+            .sum();
+        charge(size_of::<Header>() + shape.classes * size_of::<Ends>() + slots * size_of::<Slot>())
+    }
+
+    /// An empty cache.
+    ///
+    /// # Safety
+    /// `table` must be a block of [`table_len`](Self::table_len) bytes, now the cache's alone.
+    pub(crate) unsafe fn new(table: NonNull<u8>, shape: Shape, made_for: usize) -> Self {
+        let cache = Self(table.cast());
+        let small_classes = shape.classes.min(SMALL_CLASSES);
+        // SAFETY: `table_len` counted the header, the ends, and each stack with its null.
+        unsafe {
+            cache.0.write(Header {
+                small_classes,
+                shape,
+                made_for,
+            });
+            let mut slot = cache.ends(0).add(shape.classes).cast::<Slot>();
+            for class in SizeClass::first(shape.classes) {
+                slot.write(None);
+                let top = slot.add(1);
+                slot = top.add(shape.depth(class));
+                cache.ends(class.index()).write(Ends { top, end: slot });
+            }
+        }
+        cache
+    }
+
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: it is `NO_TABLE`, or `new` wrote it; neither is written again.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    fn ends(&self, index: usize) -> *mut Ends {
+        self.0
+            .as_ptr()
+            .wrapping_add(1)
+            .cast::<Ends>()
+            .wrapping_add(index)
+    }
+
+    /// The table's block and its length, unless this is [`NONE`](Self::NONE).
+    pub(crate) fn table(&self) -> Option<(NonNull<u8>, usize)> {
+        let last = self.classes().checked_sub(1)?;
+        // SAFETY: the cache serves the class.
+        let end = unsafe { (*self.ends(last)).end };
+        Some((self.0.cast(), charge(end.addr() - self.0.addr().get())))
+    }
+
+    /// How many classes the cache serves.
+    #[inline]
+    pub(crate) fn classes(&self) -> usize {
+        self.header().shape.classes
+    }
+
+    /// The size of heap that the cache suits, until it has doubled.
+    #[inline]
+    pub(crate) fn made_for(&self) -> usize {
+        self.header().made_for
+    }
+
+    /// Whether `class`, which may come from any size, is a small class that the cache serves.
+    #[inline]
+    pub(crate) fn serves_small(&self, class: SizeClass) -> bool {
+        class.index() < self.header().small_classes
+    }
+
+    /// The latest block of `class`, if there is one and it has the alignment.
+    ///
+    /// # Safety
+    /// The cache must serve the class.
+    #[inline]
+    pub(crate) unsafe fn pop(&mut self, class: SizeClass, align: usize) -> Option<NonNull<u8>> {
+        // SAFETY: by *Stacked*, the slot below `top` is a block or the stack's null.
+        unsafe {
+            let ends = self.ends(class.index());
+            let slot = (*ends).top.sub(1);
+            let block = slot.read()?;
+            if align > GRANULE && block.addr().get() & (align - 1) != 0 {
+                return None;
+            }
+            (*ends).top = slot;
+            Some(block)
+        }
+    }
+
+    /// Keeps `block` if its stack has room, and returns whether it did.
+    ///
+    /// # Safety
+    /// The cache must serve the class, and the block must be fit for it by *Stacked*.
+    #[inline]
+    pub(crate) unsafe fn push(&mut self, class: SizeClass, block: NonNull<u8>) -> bool {
+        // SAFETY: a `top` that is not `end` is a slot of the stack.
+        unsafe {
+            let ends = self.ends(class.index());
+            let top = (*ends).top;
+            if top == (*ends).end {
+                return false;
+            }
+            (*ends).top = top.add(1);
+            top.write(Some(block));
+            true
+        }
+    }
+
+    /// The first slot of a class that the cache serves.
+    fn base(&self, class: SizeClass) -> Option<*mut Slot> {
+        (class.index() < self.classes()).then(|| match class.index().checked_sub(1) {
+            // SAFETY: the cache serves the class below too, and the stacks follow each other.
+            Some(below) => unsafe { (*self.ends(below)).end.add(1) },
+            None => self.ends(self.classes()).cast::<Slot>().wrapping_add(1),
+        })
+    }
+
+    /// The stack of `class`, if the cache serves it.
+    #[inline]
+    pub(crate) fn stack(&mut self, class: SizeClass) -> Option<Stack<'_>> {
+        let base = self.base(class)?;
+        // SAFETY: the cache serves the class, and is borrowed for as long as the stack.
+        let ends = unsafe { &mut *self.ends(class.index()) };
+        Some(Stack { ends, base })
+    }
+
+    /// The blocks of `class`, or `None` if its stack is damaged.
+    pub(crate) fn blocks(&self, class: SizeClass) -> Option<&[Slot]> {
+        let Some(base) = self.base(class) else {
+            return Some(&[]);
+        };
+        // SAFETY: the cache serves the class. The slots are read only once they are known to be
+        // the stack's own.
+        unsafe {
+            let Ends { top, end } = self.ends(class.index()).read();
+            let depth = self.header().shape.depth(class);
+            let in_place = base.wrapping_add(depth) == end && (base..=end).contains(&top);
+            (in_place && top.is_aligned() && base.sub(1).read().is_none())
+                .then(|| slice::from_raw_parts(base, top.offset_from_unsigned(base)))
+        }
+    }
+}
+
+impl Stack<'_> {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        // SAFETY: by *Stacked*, `top` is in the stack that begins at `base`.
+        unsafe { self.ends.top.offset_from_unsigned(self.base) }
+    }
+
+    /// Half the stack's depth: how many blocks move at once, so that a run of pushes or of pops
+    /// must be as long again before the next move.
+    #[inline]
+    pub(crate) fn batch(&self) -> usize {
+        // SAFETY: by *Stacked*, `end` ends the stack that begins at `base`.
+        unsafe { self.ends.end.offset_from_unsigned(self.base) / 2 }
+    }
+
+    /// Lets `supply` write blocks to the first of up to `count` free slots, and say how many.
+    ///
+    /// # Safety
+    /// `supply` must write as many as it says, each fit for the class by *Stacked*.
+    #[inline]
+    pub(crate) unsafe fn fill(
+        &mut self,
+        count: usize,
+        supply: impl FnOnce(&mut [MaybeUninit<NonNull<u8>>]) -> usize,
+    ) {
+        let top = self.ends.top;
+        // SAFETY: the slots from `top` to `end` are the stack's, and the caller fills those that
+        // `top` then passes.
+        unsafe {
+            let count = count.min(self.ends.end.offset_from_unsigned(top));
+            self.ends.top = top.add(supply(slice::from_raw_parts_mut(top.cast(), count)));
+        }
+    }
+
+    /// Hands up to `count` of the oldest blocks to `take`, and forgets them.
+    #[inline]
+    pub(crate) fn drain(&mut self, count: usize, take: impl FnOnce(&[NonNull<u8>])) {
+        let len = self.len();
+        let count = count.min(len);
+        // SAFETY: by *Stacked*, the first `len` slots hold blocks.
+        unsafe {
+            take(slice::from_raw_parts(self.base.cast(), count));
+            ptr::copy(self.base.add(count), self.base, len - count);
+            self.ends.top = self.base.add(len - count);
+        }
+    }
+}

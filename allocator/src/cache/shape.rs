@@ -1,0 +1,55 @@
+//! How much a cache may hold.
+#![forbid(unsafe_code)]
+
+use crate::class::{CLASSES, SMALL_CLASSES, SizeClass};
+use crate::units::GRANULE;
+
+/// The classes that a cache serves, and the depth of each one's stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub(super) classes: usize,
+    /// Bytes of blocks that a small class may hold. A medium one may hold four times as much.
+    class_bytes: usize,
+    max_depth: usize,
+}
+
+impl Shape {
+    /// The smallest heap that has a cache.
+    pub(crate) const MIN_HEAP: usize = 2048 * GRANULE;
+
+    /// The smallest heap that has slabs, and caches medium blocks.
+    pub(crate) const ROOMY_HEAP: usize = 8 << 20;
+
+    /// The heap past which a cache grows no more.
+    pub(crate) const FULL_HEAP: usize = 64 << 20;
+
+    pub(super) const NONE: Self = Self {
+        classes: 0,
+        class_bytes: 0,
+        max_depth: 0,
+    };
+
+    /// The shape for a heap of `total` bytes, a power of two from [`MIN_HEAP`](Self::MIN_HEAP) up.
+    pub(crate) fn for_heap(total: usize) -> Self {
+        let total = total.min(Self::FULL_HEAP);
+        let small = (total / 256 / GRANULE).min(SMALL_CLASSES);
+        Self {
+            classes: if total >= Self::ROOMY_HEAP {
+                CLASSES
+            } else {
+                small
+            },
+            class_bytes: (total / 2048).max(128 * GRANULE),
+            max_depth: (total / 4096).min(128),
+        }
+    }
+
+    /// The most blocks that the stack of `class` holds.
+    pub(super) fn depth(self, class: SizeClass) -> usize {
+        let bytes = self.class_bytes << if class.index() < SMALL_CLASSES { 0 } else { 2 };
+        // A shift stands in for the division, which some targets do not have.
+        (bytes >> class.len().next_power_of_two().trailing_zeros())
+            .min(self.max_depth)
+            .max(2)
+    }
+}

@@ -1,0 +1,93 @@
+//! Size classes: the lengths that are cached.
+//!
+//! A *small* class is one exact length, up to 64 granules. A *medium* class is a step of lengths,
+//! up to 1,024 granules, whose blocks are all padded to the step's end so that any serves for any.
+#![forbid(unsafe_code)]
+
+use crate::units::{GRANULE, step_of, step_start};
+
+/// The number of small classes.
+pub(crate) const SMALL_CLASSES: usize = 64;
+
+/// The longest small block.
+pub(crate) const SMALL_MAX: usize = SMALL_CLASSES * GRANULE;
+
+/// The longest medium block.
+pub(crate) const MEDIUM_MAX: usize = 1024 * GRANULE;
+
+/// The number of classes, small and medium.
+pub(crate) const CLASSES: usize = SizeClass::medium(MEDIUM_MAX).0 + 1;
+
+/// What turns a step of length into the index of its medium class.
+const MEDIUM_BIAS: usize = SMALL_CLASSES - step_of(SMALL_CLASSES);
+
+const _: () = assert!(SizeClass::medium(SMALL_MAX + 1).0 == SMALL_CLASSES);
+const _: () = assert!(SizeClass(CLASSES - 1).len() == MEDIUM_MAX);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SizeClass(usize);
+
+impl SizeClass {
+    /// The class of a `size` from 1 to [`SMALL_MAX`]. Any other size gives an index that is too
+    /// high for a small class, so one comparison checks both ends.
+    #[inline]
+    pub(crate) const fn small(size: usize) -> Self {
+        Self(size.wrapping_sub(1) / GRANULE)
+    }
+
+    /// The class of a `size` above [`SMALL_MAX`], up to [`MEDIUM_MAX`].
+    #[inline]
+    pub(crate) const fn medium(size: usize) -> Self {
+        Self(step_of((size - 1) / GRANULE) + MEDIUM_BIAS)
+    }
+
+    /// The first `count` classes.
+    pub(crate) fn first(count: usize) -> impl Iterator<Item = Self> {
+        (0..count).map(Self)
+    }
+
+    #[inline]
+    pub(crate) const fn index(self) -> usize {
+        self.0
+    }
+
+    /// The length of a small class's blocks.
+    #[inline]
+    pub(crate) const fn small_len(self) -> usize {
+        (self.0 + 1) * GRANULE
+    }
+
+    /// The length of the class's blocks.
+    #[inline]
+    pub(crate) const fn len(self) -> usize {
+        if self.0 < SMALL_CLASSES {
+            self.small_len()
+        } else {
+            step_start(self.0 - MEDIUM_BIAS + 1) * GRANULE
+        }
+    }
+}
+
+/// Whether a block of `len` bytes has a medium class.
+#[inline]
+pub(crate) const fn is_medium(len: usize) -> bool {
+    SMALL_MAX < len && len <= MEDIUM_MAX
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_gets_the_shortest_class_that_holds_it() {
+        for size in 1..=MEDIUM_MAX {
+            let class = if is_medium(size) {
+                SizeClass::medium(size)
+            } else {
+                SizeClass::small(size)
+            };
+            assert!(class.len() >= size);
+            assert!(class.0 == 0 || SizeClass(class.0 - 1).len() < size);
+        }
+    }
+}

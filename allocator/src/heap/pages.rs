@@ -1,0 +1,85 @@
+//! The methods that concern a heap's pages.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+use super::Heap;
+use crate::advice::{Advice, PageAdvice, PurgePolicy};
+use crate::error::AllocError;
+use crate::units::charge;
+
+impl<A: Advice> Heap<A> {
+    /// Gives back cached blocks, then makes every dirty page volatile. Returns the bytes made
+    /// volatile, which is zero in a heap that takes no advice.
+    ///
+    /// Its time grows with the heap. [`decay`](Self::decay) takes bounded steps.
+    pub fn purge(&mut self) -> usize {
+        let before = self.purged_bytes();
+        self.flush();
+        if let Some(mut pager) = self.runs.pager() {
+            pager.purge();
+        }
+        self.purged_bytes().wrapping_sub(before)
+    }
+
+    fn purged_bytes(&self) -> usize {
+        self.runs.ledger().map_or(0, |ledger| ledger.purged_bytes())
+    }
+
+    /// One bounded step of decay, for a timer to call about once a second. Returns the bytes made
+    /// volatile.
+    ///
+    /// Pages that have stayed dirty since the step before go back, and the threshold sinks toward
+    /// what the heap has lately needed. If nothing was allocated since, cached blocks go back too.
+    /// A step covers 512 MiB, so a larger heap takes several to go round.
+    pub fn decay(&mut self) -> usize {
+        let before = self.purged_bytes();
+        let allocations = self.counters.allocations;
+        if self
+            .runs
+            .pager()
+            .is_some_and(|mut pager| pager.was_idle(allocations))
+        {
+            self.flush();
+        }
+        if let Some(mut pager) = self.runs.pager() {
+            pager.decay();
+        }
+        self.purged_bytes().wrapping_sub(before)
+    }
+
+    /// Allocates from what is at hand: it makes no advice call, and gives nothing back. This is
+    /// for code that the platform's own paging depends on.
+    ///
+    /// # Errors
+    /// If no cached block, and no free run with resident pages, fits.
+    pub fn allocate_resident(&mut self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+        if let Some(block) = self.allocate_cached(layout) {
+            return Ok(block);
+        }
+        let (len, align) = (charge(layout.size()), layout.align());
+        let block = self
+            .runs
+            .allocate_resident(len, align)
+            .or_else(|| self.take_from_any_slab(len, align));
+        let block = block
+            .ok_or(AllocError::NoRoom)
+            .inspect_err(|_| self.count_failure())?;
+        self.counters.allocated(len);
+        Ok(block)
+    }
+}
+
+impl<A: PageAdvice> Heap<A> {
+    /// Sets when the heap purges without being asked. It applies from the next free.
+    pub fn set_purge_policy(&mut self, policy: PurgePolicy) {
+        if let Some(mut pager) = self.runs.pager() {
+            pager.set_policy(policy);
+        }
+    }
+
+    /// The advice that the heap was made with.
+    pub fn advice(&self) -> &A {
+        self.runs.advice()
+    }
+}

@@ -1,0 +1,189 @@
+//! Changing the size of a live block.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+use super::{Effort, Heap};
+use crate::advice::Advice;
+use crate::class::{SMALL_MAX, SizeClass, is_medium};
+use crate::error::AllocError;
+use crate::units::charge;
+
+impl<A: Advice> Heap<A> {
+    /// Reallocates, and does not count a failure.
+    ///
+    /// # Safety
+    /// As for [`reallocate`](Self::reallocate).
+    #[inline(never)]
+    pub(crate) unsafe fn reallocate_with(
+        &mut self,
+        block: NonNull<u8>,
+        old: Layout,
+        new_size: usize,
+        effort: Effort,
+    ) -> Result<NonNull<u8>, AllocError> {
+        let new = Layout::from_size_align(new_size, old.align()).map_err(|_| AllocError::NoRoom)?;
+        // SAFETY: the caller's promise. A new block is apart from the old, and holds what is kept.
+        unsafe {
+            if self.resize_in_place(block, old, new, false) {
+                return Ok(block);
+            }
+            let moved = match self.allocate_cached(new) {
+                Some(moved) => moved,
+                None => match self.allocate_with(new, Effort::Usual) {
+                    Ok(moved) => moved,
+                    Err(error) => return self.reallocate_when_full(block, old, new, error, effort),
+                },
+            };
+            Ok(self.move_block(block, old, moved, new_size))
+        }
+    }
+
+    /// # Safety
+    /// `from` must be a live block of layout `old`, and `to` another one of `new_size`.
+    #[inline]
+    unsafe fn move_block(
+        &mut self,
+        from: NonNull<u8>,
+        old: Layout,
+        to: NonNull<u8>,
+        new_size: usize,
+    ) -> NonNull<u8> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            to.copy_from_nonoverlapping(from, old.size().min(new_size));
+            self.deallocate(from, old);
+        }
+        to
+    }
+
+    /// Gives `block` the layout `new` where it lies, if it can. Unless told to `insist`, a slab's
+    /// block that would waste half its length prefers to move.
+    ///
+    /// # Safety
+    /// It must be a live block of layout `old`.
+    #[inline]
+    pub(crate) unsafe fn resize_in_place(
+        &mut self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+        insist: bool,
+    ) -> bool {
+        let (addr, old_len, new_len) = (block.addr().get(), charge(old.size()), charge(new.size()));
+        if old_len == new_len {
+            return true;
+        }
+        // SAFETY: the block lies in a chunk. By *Charged*, outside a slab it is `held` long, and it
+        // is left exactly `new_len` long unless it stays padded.
+        unsafe {
+            let chunk = self.runs.chunks().of(addr);
+            let in_slab = if old_len <= SMALL_MAX {
+                self.slabs.block_len(chunk, addr)
+            } else {
+                None
+            };
+            if let Some(held) = in_slab {
+                if new_len > held || (new_len <= held / 2 && new_len < old_len && !insist) {
+                    return false;
+                }
+            } else {
+                let padded = Self::is_padded(chunk, addr, old_len);
+                let held = if padded {
+                    SizeClass::medium(old_len).len()
+                } else {
+                    old_len
+                };
+                if !(padded && is_medium(new_len) && SizeClass::medium(new_len).len() == held) {
+                    if new_len > held && !self.runs.grow_up(chunk, addr + held, new_len - held) {
+                        return false;
+                    }
+                    if padded {
+                        self.unmark(chunk, addr);
+                    }
+                    if new_len < held {
+                        self.runs
+                            .release_block(chunk.at(addr + new_len), held - new_len);
+                    }
+                }
+            }
+        }
+        self.counters.shrank(old_len);
+        self.counters.grew(new_len);
+        true
+    }
+
+    /// Reallocates when there is no second block to be had in the usual way.
+    ///
+    /// # Safety
+    /// `block` must be a live block of layout `old`.
+    #[cold]
+    unsafe fn reallocate_when_full(
+        &mut self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+        error: AllocError,
+        effort: Effort,
+    ) -> Result<NonNull<u8>, AllocError> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if new.size() > old.size() {
+                if effort == Effort::Usual {
+                    return Err(error);
+                }
+                self.flush();
+            }
+            if self.resize_in_place(block, old, new, true) {
+                return Ok(block);
+            }
+            if let Some(moved) = self.grow_down(block, old, new) {
+                return Ok(moved);
+            }
+            let moved = self.allocate_with(new, effort)?;
+            Ok(self.move_block(block, old, moved, new.size()))
+        }
+    }
+
+    /// Grows a block into the free runs on both sides of it, and moves its contents down.
+    ///
+    /// # Safety
+    /// It must be a live block of layout `old`, too short for `new` even with any padding.
+    unsafe fn grow_down(
+        &mut self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Option<NonNull<u8>> {
+        let (addr, old_len, new_len) = (block.addr().get(), charge(old.size()), charge(new.size()));
+        // SAFETY: the block lies in a chunk, and outside a slab it is `held` long. The grown block
+        // covers it, and only what lies past `new_len` is freed, once the contents have moved.
+        unsafe {
+            let chunk = self.runs.chunks().of(addr);
+            if self.slabs.block_len(chunk, addr).is_some() {
+                return None;
+            }
+            let padded = Self::is_padded(chunk, addr, old_len);
+            let held = if padded {
+                SizeClass::medium(old_len).len()
+            } else {
+                old_len
+            };
+            let grown = self
+                .runs
+                .grow_down(chunk, addr..addr + held, new_len, new.align())?;
+            if padded {
+                self.unmark(chunk, addr);
+            }
+            let moved = chunk.at(grown.start);
+            moved.copy_from(chunk.at(addr), old.size());
+            if grown.len() > new_len {
+                self.runs
+                    .release_block(moved.add(new_len), grown.len() - new_len);
+            }
+            self.counters.freed(old_len);
+            self.counters.allocated(new_len);
+            Some(moved)
+        }
+    }
+}

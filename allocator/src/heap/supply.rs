@@ -1,0 +1,342 @@
+//! Behind the fast path: where a block comes from, and where it goes.
+//!
+//! A heap is *roomy* while it is large and at most a quarter full. Only then does it make slabs and
+//! pad medium blocks, which both buy speed with memory. Before a request fails, all that is cached
+//! goes back.
+
+use core::alloc::Layout;
+use core::mem;
+use core::ptr::NonNull;
+
+use super::Heap;
+use crate::advice::Advice;
+use crate::cache::{Cache, Shape};
+use crate::chunk::Chunk;
+use crate::class::{CLASSES, MEDIUM_MAX, SMALL_CLASSES, SMALL_MAX, SizeClass, is_medium};
+use crate::error::AllocError;
+use crate::runs::{Runs, Unwiped};
+use crate::slabs::Slabs;
+use crate::units::{GRANULE, PAGE, charge};
+
+/// How hard to try before a request fails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// Bounded time. This is enough for a heap that can grow instead.
+    Usual,
+    /// Also give back all that is cached, and all dirty pages if the platform is short of them.
+    Utmost,
+}
+
+impl<A: Advice> Heap<A> {
+    /// The size that policy goes by. A heap that has a source is not as full as it looks.
+    #[inline]
+    fn nominal_size(&self) -> usize {
+        if self.runs.is_elastic() {
+            self.size().saturating_mul(4)
+        } else {
+            self.size()
+        }
+    }
+
+    #[inline]
+    fn is_roomy(&self) -> bool {
+        self.cache.classes() == CLASSES && self.used() <= self.nominal_size() / 4
+    }
+
+    /// Allocates when the cache has missed. It does not count a failure.
+    #[inline]
+    pub(crate) fn allocate_with(
+        &mut self,
+        layout: Layout,
+        effort: Effort,
+    ) -> Result<NonNull<u8>, AllocError> {
+        let (len, align) = (charge(layout.size()), layout.align());
+        let block = match self.obtain(len, align) {
+            Ok(block) => block,
+            Err(error) => self.rescue(len, align, error, effort)?,
+        };
+        self.counters.allocated(len);
+        Ok(block)
+    }
+
+    /// Allocates a block that is to be zeroed. It does not count a failure.
+    #[inline]
+    pub(crate) fn allocate_unwiped(
+        &mut self,
+        layout: Layout,
+        effort: Effort,
+    ) -> Result<Unwiped, AllocError> {
+        if let Some(block) = self.allocate_cached(layout) {
+            return Ok(Unwiped::whole(block));
+        }
+        self.allocate_unwiped_uncached(layout, effort)
+    }
+
+    #[inline(never)]
+    fn allocate_unwiped_uncached(
+        &mut self,
+        layout: Layout,
+        effort: Effort,
+    ) -> Result<Unwiped, AllocError> {
+        let len = charge(layout.size());
+        if len >= 2 * PAGE
+            && let Ok(block) = self.runs.allocate_unwiped(len, layout.align())
+        {
+            self.counters.allocated(len);
+            return Ok(block);
+        }
+        self.allocate_with(layout, effort).map(Unwiped::whole)
+    }
+
+    #[inline]
+    pub(super) fn obtain(&mut self, len: usize, align: usize) -> Result<NonNull<u8>, AllocError> {
+        if len <= MEDIUM_MAX {
+            if self.nominal_size() / 2 >= self.cache.made_for() {
+                self.refit_cache();
+            }
+            let block = if !self.slabs.is_open() {
+                None
+            } else if len <= SMALL_MAX {
+                self.obtain_from_slab(len, align)
+            } else {
+                self.obtain_padded(len, align)
+            };
+            if let Some(block) = block {
+                return Ok(block);
+            }
+        }
+        self.runs.allocate(len, align)
+    }
+
+    /// A small block from a slab, with a batch more for the cache.
+    #[inline(never)]
+    fn obtain_from_slab(&mut self, len: usize, align: usize) -> Option<NonNull<u8>> {
+        // A slab's blocks are as aligned as their length, and no more.
+        if len & (align - 1) != 0 {
+            return None;
+        }
+        let class = SizeClass::small(len);
+        let runs = self.is_roomy().then_some(&mut self.runs);
+        match self.cache.stack(class) {
+            // SAFETY: `take` says how many blocks of the class it wrote, and the cache serves it.
+            Some(mut stack) if stack.len() == 0 => unsafe {
+                stack.fill(stack.batch(), |slots| self.slabs.take(class, slots, runs));
+                self.cache.pop(class, align)
+            },
+            _ => self.slabs.take_one(class),
+        }
+    }
+
+    /// A medium block that is as long as its class, so that the cache can take it when it is freed.
+    #[inline]
+    fn obtain_padded(&mut self, len: usize, align: usize) -> Option<NonNull<u8>> {
+        if !self.is_roomy() {
+            return None;
+        }
+        let class = SizeClass::medium(len);
+        // SAFETY: the cache of a roomy heap serves every class.
+        unsafe { self.cache.pop(class, align) }.or_else(|| self.carve_padded(class, align))
+    }
+
+    #[inline(never)]
+    fn carve_padded(&mut self, class: SizeClass, align: usize) -> Option<NonNull<u8>> {
+        let block = self.runs.allocate(class.len(), align).ok()?;
+        let addr = block.addr().get();
+        // SAFETY: the block lies in a chunk, and is longer than a granule.
+        unsafe { self.runs.chunks().of(addr).flip(addr + GRANULE) };
+        self.counters.padded = self.counters.padded.wrapping_add(1);
+        Some(block)
+    }
+
+    /// Whether the block at `addr`, which is charged `len`, is padded to its class.
+    ///
+    /// # Safety
+    /// It must be a block of `chunk`.
+    #[inline]
+    pub(super) unsafe fn is_padded(chunk: Chunk, addr: usize, len: usize) -> bool {
+        // SAFETY: a medium block is longer than a granule, and its pages are ready.
+        is_medium(len) && unsafe { chunk.is_edge(addr + GRANULE) }
+    }
+
+    /// Clears the mark of a padded block.
+    ///
+    /// # Safety
+    /// It must be one, at `addr` in `chunk`.
+    #[inline]
+    pub(super) unsafe fn unmark(&mut self, chunk: Chunk, addr: usize) {
+        // SAFETY: the mark lies inside the block.
+        unsafe { chunk.flip(addr + GRANULE) };
+        self.counters.padded = self.counters.padded.wrapping_sub(1);
+    }
+
+    /// Tries what else `effort` allows, after [`obtain`](Self::obtain) failed with `error`.
+    #[cold]
+    pub(super) fn rescue(
+        &mut self,
+        len: usize,
+        align: usize,
+        mut error: AllocError,
+        effort: Effort,
+    ) -> Result<NonNull<u8>, AllocError> {
+        // The first search comes before the flush, which could bury the one run that fits.
+        for round in 0..3 {
+            let found = match error {
+                AllocError::NoRoom => self.runs.allocate_anywhere(len, align),
+                AllocError::PagesRefused => Err(error),
+            };
+            match found {
+                Ok(block) => return Ok(block),
+                Err(latest) => error = latest,
+            }
+            if error == AllocError::PagesRefused
+                && let Some(block) = self.runs.allocate_resident(len, align)
+            {
+                return Ok(block);
+            }
+            match round {
+                _ if effort == Effort::Usual => return Err(error),
+                0 => self.flush(),
+                // The platform may have the pages once it has those that lie idle.
+                1 if error == AllocError::PagesRefused && self.purge() > 0 => {}
+                _ => break,
+            }
+            match self.runs.allocate(len, align) {
+                Ok(block) => return Ok(block),
+                Err(latest) => error = latest,
+            }
+        }
+        self.take_from_any_slab(len, align).ok_or(error)
+    }
+
+    /// A free block of any slab that is long and aligned enough.
+    pub(super) fn take_from_any_slab(&mut self, len: usize, align: usize) -> Option<NonNull<u8>> {
+        let count = if self.slabs.is_open() {
+            SMALL_CLASSES
+        } else {
+            0
+        };
+        SizeClass::first(count)
+            .filter(|class| class.small_len() >= len && class.small_len() & (align - 1) == 0)
+            .find_map(|class| self.slabs.take_one(class))
+    }
+
+    /// Frees a block that the fast path could not.
+    ///
+    /// # Safety
+    /// It must be a live block of this heap, allocated for `size`.
+    #[inline(never)]
+    pub(super) unsafe fn deallocate_uncached(&mut self, block: NonNull<u8>, size: usize) {
+        let (addr, mut len) = (block.addr().get(), charge(size));
+        self.counters.freed(len);
+        // SAFETY: the block lies in a chunk. By *Charged* it is `len` long, unless it is a slab's
+        // or is padded. The cache of a roomy heap serves every class.
+        unsafe {
+            if len <= SMALL_MAX && self.slabs.is_open() {
+                return self.deallocate_small(block, len);
+            }
+            let chunk = self.runs.chunks().of(addr);
+            if Self::is_padded(chunk, addr, len) {
+                let class = SizeClass::medium(len);
+                if self.is_roomy() && self.cache.push(class, block) {
+                    return;
+                }
+                self.unmark(chunk, addr);
+                len = class.len();
+            }
+            self.runs.release(chunk, addr..addr + len);
+        }
+    }
+
+    /// Frees a small block in a heap that has slabs. A full stack sheds a batch to make room.
+    ///
+    /// # Safety
+    /// It must be a block of this heap that is charged `len`, and unused from now on.
+    #[inline(never)]
+    unsafe fn deallocate_small(&mut self, block: NonNull<u8>, len: usize) {
+        let class = SizeClass::small(len);
+        let (slabs, runs) = (&mut self.slabs, &mut self.runs);
+        // SAFETY: the caller's promise, and by *Stacked* the same holds for the cached blocks.
+        unsafe {
+            let Some(mut stack) = self.cache.stack(class) else {
+                return release_small(slabs, runs, &[block], len);
+            };
+            stack.drain(stack.batch(), |blocks| {
+                release_small(slabs, runs, blocks, len)
+            });
+            self.cache.push(class, block);
+        }
+    }
+
+    /// Gives back every cached block, the cache itself, and all that slabs no longer need.
+    #[cold]
+    pub(crate) fn flush(&mut self) {
+        let mut cache = mem::replace(&mut self.cache, Cache::NONE);
+        for class in SizeClass::first(cache.classes()) {
+            let Some(mut stack) = cache.stack(class) else {
+                break;
+            };
+            // SAFETY: by *Stacked* the blocks are unused, and the medium ones are all padded.
+            stack.drain(usize::MAX, |blocks| unsafe {
+                if class.index() < SMALL_CLASSES {
+                    return release_small(&mut self.slabs, &mut self.runs, blocks, class.len());
+                }
+                for &block in blocks {
+                    let addr = block.addr().get();
+                    self.unmark(self.runs.chunks().of(addr), addr);
+                    self.runs.release_block(block, class.len());
+                }
+            });
+        }
+        if let Some((table, len)) = cache.table() {
+            // SAFETY: `refit_cache` allocated it, and the cache is not used again.
+            unsafe { self.runs.release_block(table, len) };
+        }
+        self.slabs.close_if_unused(&mut self.runs);
+    }
+
+    /// Replaces the cache, which is missing or outgrown, unless the heap is nearly full.
+    #[cold]
+    fn refit_cache(&mut self) {
+        let size = self.nominal_size();
+        if self.used() > size - size / 4 {
+            return;
+        }
+        self.flush();
+        let size = 1 << (usize::BITS - 1 - (size | 1).leading_zeros());
+        let shape = Shape::for_heap(size);
+        if let Ok(table) = self.runs.allocate(Cache::table_len(shape), GRANULE) {
+            let made_for = if size >= Shape::FULL_HEAP {
+                usize::MAX
+            } else {
+                size
+            };
+            // SAFETY: the block is new, and of the length asked for.
+            self.cache = unsafe { Cache::new(table, shape, made_for) };
+            if size >= Shape::ROOMY_HEAP {
+                self.slabs.open(&mut self.runs);
+            }
+        }
+    }
+}
+
+/// Frees small blocks, each to its slab or to the runs.
+///
+/// # Safety
+/// They must be blocks of `runs` that are charged `len`, and unused from now on.
+#[inline(never)]
+unsafe fn release_small(
+    slabs: &mut Slabs,
+    runs: &mut Runs<impl Advice>,
+    blocks: &[NonNull<u8>],
+    len: usize,
+) {
+    for &block in blocks {
+        let addr = block.addr().get();
+        // SAFETY: the caller's promise. By *Charged*, a small block outside a slab is `len` long.
+        unsafe {
+            if !slabs.give(runs, runs.chunks().of(addr), addr) {
+                runs.release_block(block, len);
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! What a free run keeps inside itself.
+//!
+//! ```text
+//! one granule:  | next | back + 1 |
+//! longer:       | next | back     | length | ...            | length |
+//! ```
+//!
+//! `back` points at whatever points at the run: a bin's head, or another run's `next`. A run of
+//! one granule has no room for its length, so it sets the low bit of `back`. That word is both its
+//! second and its last, so the length can be read from either end.
+
+use core::ptr::NonNull;
+
+use crate::units::{GRANULE, WORD};
+
+/// A bin's head, or a run's `next`.
+pub(super) type Link = Option<FreeRun>;
+
+/// Bytes that a free run uses at its start.
+pub(crate) const HEAD_BYTES: usize = size_of::<Head>();
+
+/// Bytes that a free run uses at its end.
+pub(crate) const FOOT_BYTES: usize = WORD;
+
+/// The bit of `back` that marks a run of one granule.
+const SINGLE: usize = 1;
+
+#[repr(C)]
+struct Head {
+    next: Link,
+    back: *mut Link,
+    len: usize,
+}
+
+/// A pointer to a free run, with its chunk's provenance. Holding one proves that the run's head
+/// and foot are initialised and, by *Resident ends*, can be read and written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(super) struct FreeRun(NonNull<Head>);
+
+impl FreeRun {
+    /// # Safety
+    /// A free run must begin at `start`.
+    #[inline]
+    pub(super) unsafe fn at(start: NonNull<u8>) -> Self {
+        Self(start.cast())
+    }
+
+    /// The free run that ends at `end`.
+    ///
+    /// # Safety
+    /// One must.
+    #[inline]
+    pub(super) unsafe fn ending_at(end: NonNull<u8>) -> Self {
+        // SAFETY: by *Resident ends*, the run's last word can be read, and it gives the length.
+        unsafe {
+            let foot = end.cast::<*mut u8>().sub(1).read().addr();
+            Self::at(end.sub(if foot & SINGLE != 0 { GRANULE } else { foot }))
+        }
+    }
+
+    /// Makes `len` bytes at `start` a free run, at the front of the list that `head` leads.
+    ///
+    /// # Safety
+    /// The bytes must be whole granules that nothing else uses, with resident ends. `head` must be
+    /// a bin's head, and either all of its runs are one granule long, as is this one, or none is.
+    #[inline]
+    pub(super) unsafe fn push(start: NonNull<u8>, len: usize, head: *mut Link) {
+        let run = Self(start.cast());
+        let single = usize::from(len == GRANULE);
+        // SAFETY: the caller gave the bytes. The lengths are written first, so in a run of one
+        // granule they land on `back`, which then replaces them.
+        unsafe {
+            start.add(len).cast::<usize>().sub(1).write(len);
+            start.cast::<usize>().add(2 - single).write(len);
+            let next = head.replace(Some(run));
+            run.next_link().write(next);
+            run.back_word().write(head.wrapping_byte_add(single));
+            if let Some(next) = next {
+                next.back_word()
+                    .write(run.next_link().wrapping_byte_add(single));
+            }
+        }
+    }
+
+    /// Takes the run out of its list. If it was the last, returns the link that is now empty.
+    ///
+    /// # Safety
+    /// The run must be in a list.
+    #[inline]
+    pub(super) unsafe fn unlink(self) -> Option<*mut Link> {
+        let (next, back) = (self.next(), self.back());
+        // SAFETY: by *Linked*, `back` and `next` are valid. The runs of a list agree on `SINGLE`,
+        // so the word can be handed on whole.
+        unsafe {
+            back.write(next);
+            match next {
+                Some(next) => next.back_word().write(self.back_word().read()),
+                None => return Some(back),
+            }
+        }
+        None
+    }
+
+    /// Tells the first run of a list that the list's head has moved to `head`.
+    ///
+    /// # Safety
+    /// `head` must point at this run.
+    pub(super) unsafe fn set_back(self, head: *mut Link) {
+        let single = usize::from(self.len() == GRANULE);
+        // SAFETY: the head of a free run can be written.
+        unsafe { self.back_word().write(head.wrapping_byte_add(single)) };
+    }
+
+    #[inline]
+    pub(super) fn start(self) -> NonNull<u8> {
+        self.0.cast()
+    }
+
+    #[inline]
+    pub(super) fn addr(self) -> usize {
+        self.0.addr().get()
+    }
+
+    #[inline]
+    pub(super) fn len(self) -> usize {
+        // SAFETY: the head of a free run can be read, and has a third word unless it is `SINGLE`.
+        unsafe {
+            if self.back_word().read().addr() & SINGLE != 0 {
+                GRANULE
+            } else {
+                self.0.cast::<usize>().add(2).read()
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn next(self) -> Link {
+        // SAFETY: the head of a free run can be read.
+        unsafe { self.next_link().read() }
+    }
+
+    #[inline]
+    pub(super) fn back(self) -> *mut Link {
+        // SAFETY: the head of a free run can be read.
+        unsafe { self.back_word().read() }.map_addr(|addr| addr & !SINGLE)
+    }
+
+    #[inline]
+    pub(super) fn next_link(self) -> *mut Link {
+        self.0.as_ptr().cast()
+    }
+
+    #[inline]
+    fn back_word(self) -> *mut *mut Link {
+        self.0.as_ptr().cast::<*mut Link>().wrapping_add(1)
+    }
+}

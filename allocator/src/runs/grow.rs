@@ -1,0 +1,272 @@
+//! Chunks that come, grow and go, and the bin table that follows them.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+use super::Runs;
+use super::bins::{Bins, MAX_BINS, MIN_BINS, bins_for, bins_in, table_words};
+use super::free_run::{FreeRun, Link};
+use crate::advice::Advice;
+use crate::chunk::{self, Chunk, Chunks, MAX_LEN, Origin, Plan};
+use crate::error::RegionError;
+use crate::units::{GRANULE, PAGE, WORD, charge};
+
+/// The most bytes of map that `extend` moves for each byte that it adds. Smaller extensions are
+/// held back until they add up, which keeps the cost of many of them linear.
+const SLIDE_RATIO: usize = 128;
+
+/// A length of region that can serve `layout`, whatever its address and its heap.
+pub(crate) fn region_len_for(layout: Layout) -> Option<usize> {
+    let span = charge(layout.size()).checked_add(layout.align().saturating_sub(GRANULE))?;
+    chunk::len_for(span.max(2 * GRANULE), table_words(MAX_BINS))
+}
+
+impl<A: Advice> Runs<A> {
+    /// Whether the heap has chunks from a source, and so can expect more.
+    #[inline]
+    pub(crate) fn is_elastic(&self) -> bool {
+        self.bins.last() == MAX_BINS - 1
+    }
+
+    /// Forgets all memory.
+    pub(crate) fn reset(&mut self) {
+        self.chunks = Chunks::EMPTY;
+        self.bins = Bins::EMPTY;
+        if let Some(mut pager) = self.pager() {
+            pager.reset();
+        }
+    }
+
+    /// Sets the `init` region, or gives it a greater length.
+    ///
+    /// # Safety
+    /// The bytes must be the heap's alone, for good. `start` must be what it was, if there was one.
+    pub(crate) unsafe fn set_init_region(&mut self, start: *mut u8, len: usize) {
+        self.chunks.set_init_region(start, len);
+        let wanted = bins_for(self.chunks.total());
+        let Some(old) = self.chunks.init_chunk() else {
+            let bins = self.bins_within(len, wanted).max(MIN_BINS);
+            if let Some(plan) = Plan::new(start, len, Origin::Init, table_words(bins), false) {
+                // SAFETY: the caller gave the bytes.
+                unsafe { self.create(plan) };
+            }
+            return;
+        };
+        // The table grows with the heap, but takes at most a quarter of the new bytes.
+        let had = bins_in(old.table_words());
+        let plan_with = |bins| Plan::new(start, len, Origin::Init, table_words(bins), false);
+        let gain = |plan: &Plan| plan.limit().saturating_sub(old.limit());
+        let Some(same) = plan_with(had) else { return };
+        let bins = self
+            .bins_within(len, wanted)
+            .min(had + gain(&same) / 4 / WORD)
+            .max(had);
+        if let Some(plan) = plan_with(bins)
+            && gain(&plan) > old.slide_cost() / SLIDE_RATIO
+        {
+            // SAFETY: the caller gave the bytes, and the limit rises.
+            unsafe { self.lengthen(old, plan, bins, None) };
+        }
+    }
+
+    /// The bins that a chunk of `len` bytes should have room for: none if the table is big enough
+    /// already, or if a bigger one would take too much of the chunk.
+    fn bins_within(&self, len: usize, wanted: usize) -> usize {
+        let bins = wanted.min(len / 8 / WORD).max(MIN_BINS);
+        if bins > self.bins.count() { bins } else { 0 }
+    }
+
+    /// # Safety
+    /// Unless this fails, the bytes must be the heap's alone for as long as it has the chunk, and
+    /// zero if `zeroed`.
+    pub(crate) unsafe fn add_chunk(
+        &mut self,
+        start: *mut u8,
+        len: usize,
+        origin: Origin,
+        zeroed: bool,
+    ) -> Result<(), RegionError> {
+        let last = len.checked_sub(1).ok_or(RegionError::TooSmall)?;
+        let last = start.addr().checked_add(last).ok_or(RegionError::Wraps)?;
+        if len > MAX_LEN {
+            return Err(RegionError::TooLarge);
+        }
+        if self.chunks.overlaps(start.addr(), last) {
+            return Err(RegionError::Overlaps);
+        }
+        let total = self.chunks.total().saturating_add(len);
+        let bins = match origin {
+            // Any sourced chunk can then take the table over from one that goes back.
+            Origin::Sourced => MAX_BINS,
+            // The last sourced chunk may go back, and then one of these takes the table over.
+            _ if self.is_elastic() => bins_for(len),
+            // An outgrown table is lost, so wait until the heap has doubled.
+            _ if bins_for(total / 2) <= self.bins.count() => 0,
+            _ => self.bins_within(len, bins_for(total)),
+        };
+        let plan = Plan::new(start, len, origin, table_words(bins), zeroed);
+        // SAFETY: the caller gave the bytes.
+        unsafe { self.create(plan.ok_or(RegionError::TooSmall)?) };
+        Ok(())
+    }
+
+    /// Adds `len` bytes at `start` to the sourced chunk that ends there. Returns whether there is
+    /// one, and it took them.
+    ///
+    /// # Safety
+    /// As for [`add_chunk`](Self::add_chunk), and the chunk's provenance must cover the bytes.
+    pub(crate) unsafe fn lengthen_sourced(
+        &mut self,
+        start: usize,
+        len: usize,
+        zeroed: bool,
+    ) -> bool {
+        let Some(old) = self.chunks.added_below(start) else {
+            return false;
+        };
+        let whole = old.len().saturating_add(len);
+        if old.origin() != Origin::Sourced
+            || start - old.start().addr() != old.len()
+            || whole > MAX_LEN
+        {
+            return false;
+        }
+        let plan = Plan::new(
+            old.start(),
+            whole,
+            Origin::Sourced,
+            old.table_words(),
+            false,
+        );
+        let Some(plan) = plan.filter(|plan| plan.limit() > old.limit()) else {
+            return false;
+        };
+        // SAFETY: the caller gave the bytes, and the limit rises.
+        unsafe { self.lengthen(old, plan, MAX_BINS, zeroed.then_some(start)) };
+        true
+    }
+
+    /// # Safety
+    /// The planned bytes must be the heap's alone, and have room for a table if it has none.
+    unsafe fn create(&mut self, plan: Plan) {
+        // SAFETY: the caller's promise. The new chunk is one free run, all of it resident.
+        unsafe {
+            let chunk = Chunk::create(plan);
+            self.chunks.insert(chunk);
+            if bins_in(chunk.table_words()) > self.bins.count() {
+                self.move_table(chunk);
+            }
+            self.file(chunk, chunk.base()..chunk.limit());
+            if let Some(mut pager) = self.pager() {
+                pager.add_chunk(chunk);
+            }
+        }
+    }
+
+    /// Slides the top of `old` up to `plan`, which has room for `bins`, and frees what that
+    /// uncovers. Bytes from `zero_from` up are known to be zero.
+    ///
+    /// # Safety
+    /// `plan` must be for `old` with more bytes, all the heap's, a higher limit, and no fewer bins.
+    unsafe fn lengthen(&mut self, old: Chunk, plan: Plan, bins: usize, zero_from: Option<usize>) {
+        let old_limit = old.limit();
+        let takes_table = self.holds_table(old) || bins > self.bins.count();
+        // SAFETY: by *Edges*, a set bit at the limit ends a free run, which is taken out to be
+        // lengthened. Otherwise the top is in use, so its page is ready, and the flipped bit begins
+        // the new run. The old table lies below all that `slide` writes, so it is whole until it is
+        // moved, and no run is written over it before then.
+        unsafe {
+            let mut start = old_limit;
+            if old.flip(old_limit) {
+                let tail = FreeRun::ending_at(old.at(old_limit));
+                self.bins.remove(tail);
+                start = tail.addr();
+            }
+            self.chunks.remove(old);
+            let chunk = old.slide(plan);
+            self.chunks.insert(chunk);
+            if takes_table {
+                self.move_table(chunk);
+            }
+            // The pages that held the old maps are not zero, so they are made ready first.
+            let used = (chunk.ready_pages().end - 1).max(zero_from.unwrap_or(0) / PAGE);
+            chunk.prepare_through(used | (self.page_group() - 1));
+            chunk.set_zeroed(zero_from.is_some());
+            chunk.flip(chunk.limit());
+            self.file(chunk, start..chunk.limit());
+            if let Some(mut pager) = self.pager() {
+                pager.lengthen(chunk, start..old_limit);
+            }
+        }
+    }
+
+    fn holds_table(&self, chunk: Chunk) -> bool {
+        self.bins.addr() == chunk.limit()
+    }
+
+    /// Moves the bin table into the room that `home` has for one.
+    ///
+    /// # Safety
+    /// `home` must be one of the chunks, with room for a table that nothing else uses.
+    unsafe fn move_table(&mut self, home: Chunk) {
+        let count = bins_in(home.table_words());
+        let mut detached: Link = self.bins.detach_for(count);
+        // SAFETY: the caller's promise. Each detached run is a free run that is in no bin.
+        unsafe {
+            self.bins.move_to(home.at(home.limit()), count);
+            while let Some(run) = detached {
+                detached = run.next();
+                self.file(
+                    self.chunks.of(run.addr()),
+                    run.addr()..run.addr() + run.len(),
+                );
+            }
+        }
+    }
+
+    /// Takes out an empty chunk that is to go back to its source: the larger of two, or the only
+    /// one if it has more than `spare_up_to` bytes. Some of its pages may be volatile.
+    #[inline]
+    pub(crate) fn take_empty_chunk(&mut self, spare_up_to: usize) -> Option<NonNull<[u8]>> {
+        if !self.is_elastic() {
+            return None;
+        }
+        let mut empties = self.bins.runs(self.bins.last());
+        let run = match (empties.next()?, empties.next()) {
+            (only, None) if only.len() <= spare_up_to => return None,
+            (only, None) => only,
+            (first, Some(second)) if first.len() > second.len() => first,
+            (_, Some(second)) => second,
+        };
+        self.remove_chunk(run)
+    }
+
+    /// Takes out the chunk of `run`, if it came from a source and `run` is all of it.
+    #[cold]
+    fn remove_chunk(&mut self, run: FreeRun) -> Option<NonNull<[u8]>> {
+        let chunk = self.chunks.find(run.addr())?;
+        if chunk.origin() != Origin::Sourced || run.len() != chunk.span() {
+            return None;
+        }
+        // SAFETY: the run is in the bins and the chunk is in the set. The chunk stays whole until
+        // this returns, so its table can still be moved out of it. Of any chunks that are left, the
+        // oldest has room for a table: it came first, or is sourced, or came after one that was.
+        unsafe {
+            self.bins.remove(run);
+            self.chunks.remove(chunk);
+            if self.holds_table(chunk) {
+                match self.chunks.iter().max_by_key(|chunk| chunk.table_words()) {
+                    Some(home) => self.move_table(home),
+                    None => self.bins = Bins::EMPTY,
+                }
+            }
+        }
+        if let Some(mut pager) = self.pager() {
+            pager.remove_chunk(chunk);
+        }
+        Some(NonNull::slice_from_raw_parts(
+            NonNull::new(chunk.start())?,
+            chunk.len(),
+        ))
+    }
+}

@@ -1,0 +1,227 @@
+//! Slabs: small blocks in bulk, for heaps with room to spare.
+//!
+//! A burst of small requests costs one split for each slab, not for each block. A class gets slabs
+//! only once it has shown demand, and a slab goes back to the runs when its last block does, so
+//! idle classes strand nothing.
+//!
+//! # Invariants
+//! - **Flagged**: a page has the `SLAB` flag exactly when it is part of a slab.
+//! - **Listed**: a slab is in its class's list exactly when some, but not all, of its blocks are
+//!   free; none has all of them free.
+
+mod check;
+mod slab;
+
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+
+use self::slab::{HEADER_BYTES, Link, SLAB, Slab};
+use crate::advice::Advice;
+use crate::chunk::{Chunk, Page};
+use crate::class::{SMALL_CLASSES, SizeClass};
+use crate::runs::Runs;
+use crate::units::{GRANULE, PAGE, charge};
+
+/// Blocks that a class gets as plain runs before it has earned a slab.
+const EARNED_AFTER: u8 = 32;
+
+/// The lists of slabs. It is a block of the heap, and goes back with the last slab.
+struct Directory {
+    lists: [Link; SMALL_CLASSES],
+    demand: [u8; SMALL_CLASSES],
+    slabs: usize,
+}
+
+const DIRECTORY_LEN: usize = charge(size_of::<Directory>());
+
+/// Sole owner of a heap's slabs, if it can have any.
+pub(crate) struct Slabs(Option<NonNull<Directory>>);
+
+impl Slabs {
+    pub(crate) const NONE: Self = Self(None);
+
+    #[inline]
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Lets the heap have slabs, if there is room for the directory.
+    pub(crate) fn open(&mut self, runs: &mut Runs<impl Advice>) {
+        if self.0.is_none()
+            && let Ok(block) = runs.allocate(DIRECTORY_LEN, GRANULE)
+        {
+            // SAFETY: the block is new and long enough, and a directory of zeros is an empty one.
+            unsafe { block.write_bytes(0, DIRECTORY_LEN) };
+            self.0 = Some(block.cast());
+        }
+    }
+
+    /// Frees the directory, if there are no slabs. `runs` must be those that it was opened on.
+    pub(crate) fn close_if_unused(&mut self, runs: &mut Runs<impl Advice>) {
+        if self.count() == 0
+            && let Some(directory) = self.0.take()
+        {
+            // SAFETY: `open` allocated it, and with no slabs nothing points into it.
+            unsafe { runs.release_block(directory.cast(), DIRECTORY_LEN) };
+        }
+    }
+
+    fn count(&self) -> usize {
+        // SAFETY: the directory is ours.
+        self.0
+            .map_or(0, |directory| unsafe { (*directory.as_ptr()).slabs })
+    }
+
+    /// Bytes of the directory and of the slabs' headers.
+    pub(crate) fn metadata_bytes(&self) -> usize {
+        self.0
+            .map_or(0, |_| DIRECTORY_LEN + self.count() * HEADER_BYTES)
+    }
+
+    #[inline]
+    fn list(directory: NonNull<Directory>, class: SizeClass) -> *mut Link {
+        // SAFETY: the directory is ours, and the index is kept inside its array.
+        unsafe {
+            (&raw mut (*directory.as_ptr()).lists)
+                .cast::<Link>()
+                .add(class.index() % SMALL_CLASSES)
+        }
+    }
+
+    /// Writes free blocks of the small `class` to the first of `slots`, and returns how many. New
+    /// slabs come from `runs`, if it is given.
+    #[inline]
+    pub(crate) fn take(
+        &mut self,
+        class: SizeClass,
+        slots: &mut [MaybeUninit<NonNull<u8>>],
+        mut runs: Option<&mut Runs<impl Advice>>,
+    ) -> usize {
+        let Some(directory) = self.0 else { return 0 };
+        let list = Self::list(directory, class);
+        let mut taken = 0;
+        while let Some(rest) = slots.get_mut(taken..).filter(|rest| !rest.is_empty()) {
+            // SAFETY: the list is ours. A new slab is made only while nothing has been taken.
+            let slab = unsafe { list.read() }.or_else(|| {
+                let runs = runs.as_deref_mut().filter(|_| taken == 0)?;
+                Self::add_slab(directory, class, runs)
+            });
+            let Some(slab) = slab else { break };
+            let count = rest.len().min(slab.free());
+            // SAFETY: the slab has `count` free blocks, and leaving the list keeps *Listed*.
+            unsafe {
+                slab.take(rest.get_unchecked_mut(..count));
+                if slab.free() == 0 {
+                    slab.unlink();
+                }
+            }
+            taken += count;
+        }
+        taken
+    }
+
+    /// One free block of the small `class`, from a slab that there is already.
+    pub(crate) fn take_one(&mut self, class: SizeClass) -> Option<NonNull<u8>> {
+        let mut slot = [MaybeUninit::uninit()];
+        let taken = self.take(class, &mut slot, None::<&mut Runs<crate::NoAdvice>>);
+        // SAFETY: `take` wrote as many slots as it says.
+        (taken == 1).then(|| unsafe { slot[0].assume_init() })
+    }
+
+    /// Makes and lists a slab for `class`, if it has earned one and there is room.
+    #[inline(never)]
+    fn add_slab(
+        directory: NonNull<Directory>,
+        class: SizeClass,
+        runs: &mut Runs<impl Advice>,
+    ) -> Option<Slab> {
+        let directory_ptr = directory.as_ptr();
+        // SAFETY: the directory is ours. The run is new, so its pages are ready, and it is as long
+        // and as aligned as a slab. The caller takes a block at once, which keeps *Listed*.
+        unsafe {
+            let demand = &mut (*directory_ptr).demand[class.index() % SMALL_CLASSES];
+            if *demand < EARNED_AFTER {
+                *demand += 1;
+                return None;
+            }
+            let run = runs.allocate(SLAB, SLAB).ok()?;
+            let start = run.addr().get();
+            runs.chunks()
+                .of(start)
+                .pages(start / PAGE..(start + SLAB) / PAGE)
+                .fill(Page::SLAB);
+            let slab = Slab::create(run, class);
+            slab.link(Self::list(directory, class));
+            (*directory_ptr).slabs += 1;
+            Some(slab)
+        }
+    }
+
+    /// # Safety
+    /// A block of `chunk`, which is one of this heap's, must lie at `addr`.
+    #[inline]
+    unsafe fn slab_at(&self, chunk: Chunk, addr: usize) -> Option<Slab> {
+        // SAFETY: the page of a block is ready, and by *Flagged* its flag means a slab.
+        unsafe {
+            (self.is_open() && chunk.page(addr).contains(Page::SLAB))
+                .then(|| Slab::of(chunk.at(addr)))
+        }
+    }
+
+    /// The true length of the block at `addr`, if it is part of a slab.
+    ///
+    /// # Safety
+    /// A block of `chunk`, which is one of this heap's, must lie at `addr`.
+    #[inline]
+    pub(crate) unsafe fn block_len(&self, chunk: Chunk, addr: usize) -> Option<usize> {
+        // SAFETY: the caller's promise.
+        unsafe { self.slab_at(chunk, addr) }.map(Slab::block_len)
+    }
+
+    /// Frees the block at `addr` if it is part of a slab, and returns whether it is.
+    ///
+    /// # Safety
+    /// It must be a block of `chunk`, which is one of `runs`, and unused from now on.
+    #[inline]
+    pub(crate) unsafe fn give(
+        &mut self,
+        runs: &mut Runs<impl Advice>,
+        chunk: Chunk,
+        addr: usize,
+    ) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let Some(slab) = self.slab_at(chunk, addr) else {
+                return false;
+            };
+            let free = slab.give(addr);
+            if free == 1 || free == slab.capacity() {
+                self.relist(runs, chunk, slab);
+            }
+        }
+        true
+    }
+
+    /// Restores *Listed* for a slab that has just got its first or its last block back.
+    ///
+    /// # Safety
+    /// It must have, and lie in `chunk`, which is one of `runs`.
+    #[inline(never)]
+    unsafe fn relist(&mut self, runs: &mut Runs<impl Advice>, chunk: Chunk, slab: Slab) {
+        let Some(directory) = self.0 else { return };
+        // SAFETY: a slab has several blocks, so it was full and unlisted, or else listed. With all
+        // its blocks free, nothing uses its run.
+        unsafe {
+            if slab.free() == 1 {
+                return slab.link(Self::list(directory, SizeClass::small(slab.block_len())));
+            }
+            slab.unlink();
+            (*directory.as_ptr()).slabs -= 1;
+            let start = slab.start().addr().get();
+            chunk
+                .pages(start / PAGE..(start + SLAB) / PAGE)
+                .fill(Page::empty());
+            runs.release(chunk, start..start + SLAB);
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! One slab: a run cut into equal blocks.
+//!
+//! ```text
+//! | block | block | block | ... | block | unused | links, counts, a bit for each free block |
+//! ^ a multiple of the slab's length
+//! ```
+//!
+//! The header is at the end, so a block is as aligned as its length allows. Free blocks are bits,
+//! not a list: a batch moves without a chain of cache misses, and comes out in address order.
+//!
+//! # Invariants
+//! - **Tallied**: `free` bits are set, all below `capacity`.
+
+use core::mem::MaybeUninit;
+use core::ptr::{self, NonNull};
+
+use crate::class::SizeClass;
+use crate::units::GRANULE;
+
+/// The length of a slab, and its alignment.
+pub(crate) const SLAB: usize = 16 << 10;
+
+/// Bytes of a slab that hold no blocks, at the least.
+pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
+
+const BITS: usize = usize::BITS as usize;
+const WORDS: usize = SLAB / GRANULE / BITS;
+
+/// The shift that goes with [`Header::reciprocal`]. It is exact for the offsets of blocks.
+const RECIPROCAL_SHIFT: u32 = 16;
+const _: () = assert!(SLAB / GRANULE < 1 << RECIPROCAL_SHIFT);
+
+pub(super) type Link = Option<Slab>;
+
+#[repr(C)]
+struct Header {
+    bits: [usize; WORDS],
+    next: Link,
+    /// What points at this slab, while it is in a list.
+    back: *mut Link,
+    /// Two to the [`RECIPROCAL_SHIFT`], over the granules in a block, rounded up.
+    reciprocal: u32,
+    block_len: u32,
+    capacity: u32,
+    free: u32,
+}
+
+/// A pointer to a slab's header, with its chunk's provenance. Holding one proves that the header is
+/// initialised, and that nothing else refers to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(super) struct Slab(NonNull<Header>);
+
+impl Slab {
+    /// Makes a slab whose blocks are all free.
+    ///
+    /// # Safety
+    /// `run` must be [`SLAB`] bytes, so aligned, that nothing else uses. `class` must be small.
+    pub(super) unsafe fn create(run: NonNull<u8>, class: SizeClass) -> Self {
+        let granules = class.index().saturating_add(1);
+        let capacity = (SLAB - HEADER_BYTES) / GRANULE / granules;
+        let bits = core::array::from_fn(|word| match capacity.saturating_sub(word * BITS) {
+            ones @ 0..BITS => (1 << ones) - 1,
+            _ => usize::MAX,
+        });
+        // SAFETY: the caller gave the run, and the header lies at its end.
+        unsafe {
+            let slab = Self::of(run);
+            slab.0.write(Header {
+                bits,
+                next: None,
+                back: ptr::null_mut(),
+                reciprocal: (1usize << RECIPROCAL_SHIFT).div_ceil(granules) as u32,
+                block_len: class.small_len() as u32,
+                capacity: capacity as u32,
+                free: capacity as u32,
+            });
+            slab
+        }
+    }
+
+    /// # Safety
+    /// `inside` must point into a slab, with its chunk's provenance.
+    #[inline]
+    pub(super) unsafe fn of(inside: NonNull<u8>) -> Self {
+        let header = inside
+            .as_ptr()
+            .map_addr(|addr| (addr | (SLAB - 1)) - (HEADER_BYTES - 1));
+        // SAFETY: the header lies in the slab, so it is not at null.
+        Self(unsafe { NonNull::new_unchecked(header.cast()) })
+    }
+
+    #[inline]
+    fn header<'a>(self) -> &'a Header {
+        // SAFETY: a `Slab` proves it, and no caller keeps the reference across a write.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    pub(super) fn start(self) -> NonNull<u8> {
+        // SAFETY: the header ends the slab.
+        unsafe { self.0.cast::<u8>().sub(SLAB - HEADER_BYTES) }
+    }
+
+    /// The header's address, which a damaged link may have anywhere.
+    pub(super) fn addr(self) -> usize {
+        self.0.addr().get()
+    }
+
+    #[inline]
+    pub(super) fn block_len(self) -> usize {
+        self.header().block_len as usize
+    }
+
+    #[inline]
+    pub(super) fn free(self) -> usize {
+        self.header().free as usize
+    }
+
+    #[inline]
+    pub(super) fn capacity(self) -> usize {
+        self.header().capacity as usize
+    }
+
+    #[inline]
+    fn index_of(self, addr: usize) -> usize {
+        (addr % SLAB / GRANULE * self.header().reciprocal as usize) >> RECIPROCAL_SHIFT
+    }
+
+    /// Fills `slots` with the lowest free blocks, the lowest of all in the last slot.
+    ///
+    /// # Safety
+    /// There must be as many free blocks as slots.
+    #[inline]
+    pub(super) unsafe fn take(self, slots: &mut [MaybeUninit<NonNull<u8>>]) {
+        let (start, block_len) = (self.start(), self.block_len());
+        // SAFETY: a `Slab` proves the header ours. By *Tallied* the words hold enough set bits for
+        // the slots, and each names a block inside the slab.
+        unsafe {
+            (*self.0.as_ptr()).free -= slots.len() as u32;
+            let mut word = (&raw mut (*self.0.as_ptr()).bits).cast::<usize>();
+            let (mut bits, mut first) = (*word, start);
+            for slot in slots.iter_mut().rev() {
+                while bits == 0 {
+                    *word = 0;
+                    word = word.add(1);
+                    (bits, first) = (*word, first.add(BITS * block_len));
+                }
+                slot.write(first.add(bits.trailing_zeros() as usize * block_len));
+                bits &= bits - 1;
+            }
+            *word = bits;
+        }
+    }
+
+    /// Frees the block at `addr`, and returns how many are now free.
+    ///
+    /// # Safety
+    /// It must be a block of this slab that is not free.
+    #[inline]
+    pub(super) unsafe fn give(self, addr: usize) -> usize {
+        let index = self.index_of(addr);
+        // SAFETY: a `Slab` proves the header ours, and a block's index is below `capacity`.
+        unsafe {
+            let header = self.0.as_ptr();
+            *(&raw mut (*header).bits).cast::<usize>().add(index / BITS) |= 1 << (index % BITS);
+            (*header).free += 1;
+        }
+        self.free()
+    }
+
+    /// Whether a block begins at `addr` and is not free.
+    pub(super) fn is_taken(self, addr: usize) -> bool {
+        let index = self.index_of(addr);
+        let word = self.header().bits.get(index / BITS);
+        index < self.capacity()
+            && index * self.block_len() == addr % SLAB
+            && word.is_some_and(|word| word & (1 << (index % BITS)) == 0)
+    }
+
+    /// Whether the header agrees with itself.
+    pub(super) fn is_tallied(self) -> bool {
+        let Header {
+            bits, reciprocal, ..
+        } = self.header();
+        let granules = self.block_len() / GRANULE;
+        let is_set = |index: &usize| bits[index / BITS] & (1 << (index % BITS)) != 0;
+        granules > 0
+            && self.capacity() == (SLAB - HEADER_BYTES) / self.block_len()
+            && *reciprocal as usize == (1usize << RECIPROCAL_SHIFT).div_ceil(granules)
+            && bits
+                .iter()
+                .map(|word| word.count_ones() as usize)
+                .sum::<usize>()
+                == self.free()
+            && (0..WORDS * BITS)
+                .rev()
+                .take(WORDS * BITS - self.capacity())
+                .find(is_set)
+                .is_none()
+    }
+
+    pub(super) fn next_link(self) -> *mut Link {
+        // SAFETY: a `Slab` points at a header.
+        unsafe { &raw mut (*self.0.as_ptr()).next }
+    }
+
+    pub(super) fn back(self) -> *mut Link {
+        self.header().back
+    }
+
+    /// # Safety
+    /// The slab must be in no list, and `head` must lead one.
+    #[inline]
+    pub(super) unsafe fn link(self, head: *mut Link) {
+        // SAFETY: the caller's promise; a link leads to a slab.
+        unsafe {
+            let next = head.replace(Some(self));
+            (*self.0.as_ptr()).next = next;
+            (*self.0.as_ptr()).back = head;
+            if let Some(next) = next {
+                (*next.0.as_ptr()).back = self.next_link();
+            }
+        }
+    }
+
+    /// # Safety
+    /// The slab must be in a list.
+    #[inline]
+    pub(super) unsafe fn unlink(self) {
+        let Header { next, back, .. } = *self.header();
+        // SAFETY: in a list, `back` points at a link and `next` leads to a slab.
+        unsafe {
+            back.write(next);
+            if let Some(next) = next {
+                (*next.0.as_ptr()).back = back;
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! What a heap says about itself.
+#![forbid(unsafe_code)]
+
+/// A heap's use of its memory. `total_bytes` is `live_bytes + free_bytes + metadata_bytes`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Bytes in all regions.
+    pub total_bytes: usize,
+    /// Bytes charged for live blocks: each one's size, rounded up to two words.
+    pub live_bytes: usize,
+    /// Bytes that are neither live nor metadata, those in caches and slabs included.
+    pub free_bytes: usize,
+    /// Bytes of maps, tables and headers, and the ends of regions that are too short to use.
+    pub metadata_bytes: usize,
+    /// The most that `live_bytes` has been.
+    pub peak_live_bytes: usize,
+    /// A size that will succeed at an alignment of up to two words, if the platform gives the
+    /// pages. It is within one bin of the longest free run. Cached blocks may part runs that a
+    /// request would find merged, so after a `purge` this can be higher.
+    pub largest_free_bytes: usize,
+    /// Regions in use, chunks from a source included.
+    pub regions: usize,
+    /// Chunks held from a source.
+    pub source_chunks: usize,
+    /// Blocks that have been allocated and not freed.
+    pub live_blocks: u64,
+    /// Blocks allocated so far. A `realloc` that moves its block counts as one, and as a free.
+    pub allocations: u64,
+    /// Blocks freed so far.
+    pub deallocations: u64,
+    /// Requests that were not met. The count stops at `u32::MAX`.
+    pub failures: u64,
+    /// The state of the pages: all zero in a heap that takes no advice.
+    pub pages: PageStats,
+}
+
+/// The pages of a heap that takes advice, counted at the platform's size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PageStats {
+    /// Bytes in a page.
+    pub page_size: usize,
+    /// Pages that hold part of a block or a slab, or an end of a free run.
+    pub active_pages: usize,
+    /// Idle pages that have not been used.
+    pub clean_pages: usize,
+    /// Idle pages that have been used, and still have their memory.
+    pub dirty_pages: usize,
+    /// Idle pages whose memory the platform may take.
+    pub volatile_pages: usize,
+    /// Calls made to the platform, in either direction.
+    pub advice_calls: u64,
+    /// How many of those calls failed.
+    pub advice_refusals: u64,
+    /// Pages made volatile so far.
+    pub purged_pages: u64,
+    /// Volatile pages that were needed again.
+    pub refaulted_pages: u64,
+}

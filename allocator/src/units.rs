@@ -1,0 +1,61 @@
+//! The units that every layer measures in.
+#![forbid(unsafe_code)]
+
+/// Bytes in a machine word.
+pub(crate) const WORD: usize = size_of::<usize>();
+
+/// The unit of length and of alignment: room for the two links of a free run.
+pub(crate) const GRANULE: usize = 2 * WORD;
+
+/// Bytes that one entry of a page map describes. A larger platform page has several entries.
+pub(crate) const PAGE: usize = 4096;
+
+/// The bytes that a block of `size` is charged: whole granules, and at least one.
+///
+/// `size` comes from a `Layout`, so it is at most `isize::MAX` and the sum cannot wrap.
+#[inline]
+pub(crate) const fn charge(size: usize) -> usize {
+    (size.saturating_sub(1) | (GRANULE - 1)) + 1
+}
+
+/// The distance from `addr` up to a multiple of `align`, which is a power of two.
+#[inline]
+pub(crate) const fn gap_to(addr: usize, align: usize) -> usize {
+    addr.wrapping_neg() & (align - 1)
+}
+
+/// Numbers the lengths from zero up: one number each below 16, then eight to a doubling.
+///
+/// Both the bins and the medium size classes are steps of this scale.
+#[inline]
+pub(crate) const fn step_of(granules: usize) -> usize {
+    let shift = (usize::BITS - 4 - (granules | 8).leading_zeros()) as usize;
+    (shift << 3) + (granules >> shift)
+}
+
+/// The least length, in granules, that [`step_of`] maps to `step`, which is at least 8.
+#[inline]
+pub(crate) const fn step_start(step: usize) -> usize {
+    (8 + (step & 7)) << ((step >> 3) - 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_charge_is_the_fewest_granules_that_hold_the_block() {
+        assert_eq!(charge(0), GRANULE);
+        assert_eq!(charge(GRANULE), GRANULE);
+        assert_eq!(charge(GRANULE + 1), 2 * GRANULE);
+        assert_eq!(charge(isize::MAX as usize), 1 << (usize::BITS - 1));
+    }
+
+    #[test]
+    fn steps_tile_the_lengths() {
+        for step in 8..200 {
+            assert_eq!(step_of(step_start(step)), step);
+            assert_eq!(step_of(step_start(step) - 1), step - 1);
+        }
+    }
+}
