@@ -39,7 +39,7 @@ pub(crate) struct Machine {
     #[arg(long, global = true, default_value = "tcg")]
     pub(crate) accel: Accelerator,
 
-    /// The deadline of each boot [default: 300, and 60 for a test]
+    /// The deadline of each boot [default: 120, and 60 for a test]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = parse_seconds)]
     pub(crate) timeout: Option<Duration>,
 

@@ -15,11 +15,12 @@ SECTIONS {
         *(.text .text.*)
     } :text
 
-    .note.pvh : ALIGN(4K) {
+    .rodata : ALIGN(4K) {
         __rodata_start = .;
-        KEEP(*(.note.pvh))
-    } :rodata :note
-    .rodata : { *(.rodata .rodata.* .data.rel.ro .data.rel.ro.*) } :rodata
+        *(.rodata .rodata.* .data.rel.ro .data.rel.ro.*)
+    } :rodata
+    /* QEMU pads the note's fields to the segment's alignment, which must therefore stay 4. */
+    .note.pvh : { KEEP(*(.note.pvh)) } :rodata :note
     .got : { *(.got .got.*) } :rodata
     runheap_tests : { KEEP(*(runheap_tests)) } :rodata
 

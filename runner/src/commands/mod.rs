@@ -20,7 +20,7 @@ use crate::guest::{Event, Guest, Kernel, RawRecord};
 use crate::machine::Machine;
 use crate::{cargo, setup};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 /// How many bytes of records a command keeps from one boot.
 const RECORD_BUDGET_BYTES: usize = 16 << 20;
 
