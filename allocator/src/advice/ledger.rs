@@ -99,6 +99,10 @@ impl Ledger {
         leading(pages, Page::VOLATILE, Page::empty()) == pages.len()
     }
 
+    pub(crate) fn dirty_bytes(&self) -> usize {
+        self.dirty * PAGE
+    }
+
     /// Bytes made volatile so far. The count wraps.
     pub(crate) fn purged_bytes(&self) -> usize {
         (self.purged as usize).wrapping_mul(PAGE)

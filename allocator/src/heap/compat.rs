@@ -143,6 +143,6 @@ impl<A: Advice> Heap<A> {
 
     /// `size() - used()`. [`stats`](Self::stats) tells the metadata from the rest.
     pub fn free(&self) -> usize {
-        self.size() - self.used()
+        self.size().saturating_sub(self.used())
     }
 }

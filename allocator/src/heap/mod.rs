@@ -5,12 +5,16 @@
 //! # Invariants
 //! - **Charged**: a block is charged its size in whole granules, whatever the heap's state. It is
 //!   exactly that long, unless it is part of a slab or is marked as padded, and then no shorter.
+//!
+//! Safe code can replace the heap inside a `LockedHeap` while its blocks live. So a block that is
+//! freed here may lie in no chunk, and then it is leaked.
 
 mod check;
 mod compat;
 mod counters;
 mod pages;
 mod resize;
+mod sourced;
 mod supply;
 
 use core::alloc::Layout;
@@ -190,6 +194,12 @@ impl<A: Advice> Heap<A> {
         // SAFETY: the caller's promise.
         unsafe { self.reallocate_with(block, old, new_size, Effort::Utmost) }
             .inspect_err(|_| self.count_failure())
+    }
+
+    /// Whether `block` lies in one of the heap's regions.
+    #[inline]
+    pub fn owns(&self, block: NonNull<u8>) -> bool {
+        self.runs.chunks().find(block.addr().get()).is_some()
     }
 
     #[cold]

@@ -4,7 +4,7 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use super::Heap;
-use crate::advice::{Advice, PageAdvice, PurgePolicy};
+use crate::advice::{Advice, PurgePolicy};
 use crate::error::AllocError;
 use crate::units::charge;
 
@@ -68,10 +68,9 @@ impl<A: Advice> Heap<A> {
         self.counters.allocated(len);
         Ok(block)
     }
-}
 
-impl<A: PageAdvice> Heap<A> {
-    /// Sets when the heap purges without being asked. It applies from the next free.
+    /// Sets when pages go back without being asked, from the next free on. It means nothing in a
+    /// heap that takes no advice.
     pub fn set_purge_policy(&mut self, policy: PurgePolicy) {
         if let Some(mut pager) = self.runs.pager() {
             pager.set_policy(policy);

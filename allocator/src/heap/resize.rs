@@ -74,10 +74,12 @@ impl<A: Advice> Heap<A> {
         if old_len == new_len {
             return true;
         }
-        // SAFETY: the block lies in a chunk. By *Charged*, outside a slab it is `held` long, and it
+        // SAFETY: by *Charged*, outside a slab the block is `held` long, and it
         // is left exactly `new_len` long unless it stays padded.
         unsafe {
-            let chunk = self.runs.chunks().of(addr);
+            let Some(chunk) = self.runs.chunks().find(addr) else {
+                return false;
+            };
             let in_slab = if old_len <= SMALL_MAX {
                 self.slabs.block_len(chunk, addr)
             } else {
@@ -156,10 +158,10 @@ impl<A: Advice> Heap<A> {
         new: Layout,
     ) -> Option<NonNull<u8>> {
         let (addr, old_len, new_len) = (block.addr().get(), charge(old.size()), charge(new.size()));
-        // SAFETY: the block lies in a chunk, and outside a slab it is `held` long. The grown block
+        // SAFETY: by *Charged*, outside a slab the block is `held` long. The grown block
         // covers it, and only what lies past `new_len` is freed, once the contents have moved.
         unsafe {
-            let chunk = self.runs.chunks().of(addr);
+            let chunk = self.runs.chunks().find(addr)?;
             if self.slabs.block_len(chunk, addr).is_some() {
                 return None;
             }

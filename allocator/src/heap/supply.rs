@@ -228,13 +228,15 @@ impl<A: Advice> Heap<A> {
     pub(super) unsafe fn deallocate_uncached(&mut self, block: NonNull<u8>, size: usize) {
         let (addr, mut len) = (block.addr().get(), charge(size));
         self.counters.freed(len);
-        // SAFETY: the block lies in a chunk. By *Charged* it is `len` long, unless it is a slab's
+        // SAFETY: by *Charged* the block is `len` long, unless it is a slab's
         // or is padded. The cache of a roomy heap serves every class.
         unsafe {
             if len <= SMALL_MAX && self.slabs.is_open() {
                 return self.deallocate_small(block, len);
             }
-            let chunk = self.runs.chunks().of(addr);
+            let Some(chunk) = self.runs.chunks().find(addr) else {
+                return;
+            };
             if Self::is_padded(chunk, addr, len) {
                 let class = SizeClass::medium(len);
                 if self.is_roomy() && self.cache.push(class, block) {
@@ -334,7 +336,9 @@ unsafe fn release_small(
         let addr = block.addr().get();
         // SAFETY: the caller's promise. By *Charged*, a small block outside a slab is `len` long.
         unsafe {
-            if !slabs.give(runs, runs.chunks().of(addr), addr) {
+            if let Some(chunk) = runs.chunks().find(addr)
+                && !slabs.give(runs, chunk, addr)
+            {
                 runs.release_block(block, len);
             }
         }

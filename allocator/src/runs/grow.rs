@@ -224,27 +224,33 @@ impl<A: Advice> Runs<A> {
         }
     }
 
-    /// Takes out an empty chunk that is to go back to its source: the larger of two, or the only
-    /// one if it has more than `spare_up_to` bytes. Some of its pages may be volatile.
+    /// The first two empty chunks from a source, as their runs.
     #[inline]
-    pub(crate) fn take_empty_chunk(&mut self, spare_up_to: usize) -> Option<NonNull<[u8]>> {
-        if !self.is_elastic() {
-            return None;
+    fn empty_chunks(&self) -> (Link, Link) {
+        let mut runs = self.bins.runs(self.bins.last());
+        if self.is_elastic() {
+            (runs.next(), runs.next())
+        } else {
+            (None, None)
         }
-        let mut empties = self.bins.runs(self.bins.last());
-        let run = match (empties.next()?, empties.next()) {
-            (only, None) if only.len() <= spare_up_to => return None,
-            (only, None) => only,
-            (first, Some(second)) if first.len() > second.len() => first,
-            (_, Some(second)) => second,
-        };
-        self.remove_chunk(run)
     }
 
-    /// Takes out the chunk of `run`, if it came from a source and `run` is all of it.
-    #[cold]
-    fn remove_chunk(&mut self, run: FreeRun) -> Option<NonNull<[u8]>> {
+    /// Whether more than one chunk from a source is empty.
+    #[inline]
+    pub(crate) fn has_surplus_chunk(&self) -> bool {
+        self.empty_chunks().1.is_some()
+    }
+
+    /// Takes out an empty chunk that is to go back to its source: the larger of two, or the only
+    /// one unless it is to be kept as the spare. Some of its pages may be volatile.
+    pub(crate) fn take_empty_chunk(&mut self, keep_spare: bool) -> Option<NonNull<[u8]>> {
+        let run = match self.empty_chunks() {
+            (Some(first), Some(second)) if second.len() > first.len() => second,
+            (_, None) if keep_spare => return None,
+            (first, _) => first?,
+        };
         let chunk = self.chunks.find(run.addr())?;
+        // The last bin is also the true home of a run of hundreds of GiB.
         if chunk.origin() != Origin::Sourced || run.len() != chunk.span() {
             return None;
         }

@@ -206,6 +206,7 @@ impl<A: Advice> Runs<A> {
     ///
     /// # Safety
     /// As for [`release`](Self::release), in some chunk of this heap.
+    #[inline(never)]
     pub(crate) unsafe fn release_block(&mut self, block: NonNull<u8>, len: usize) {
         let start = block.addr().get();
         // SAFETY: the caller's promise.

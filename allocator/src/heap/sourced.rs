@@ -1,0 +1,43 @@
+//! Chunks that come from a source and go back to it. The shared heaps make the calls.
+
+use core::ptr::NonNull;
+
+use super::Heap;
+use crate::advice::{Advice, Ledger};
+use crate::chunk::Origin;
+use crate::shared::{Grant, Spare};
+
+impl<A: Advice> Heap<A> {
+    /// Joins `grant` to the chunk below it, or makes it a chunk. Returns whether it could.
+    ///
+    /// # Safety
+    /// It must come from a source, for this heap.
+    pub(crate) unsafe fn accept(&mut self, grant: Grant) -> bool {
+        let (start, len) = (grant.bytes.cast::<u8>().as_ptr(), grant.bytes.len());
+        // SAFETY: the source's contract.
+        unsafe {
+            (grant.lengthens && self.runs.lengthen_sourced(start.addr(), len, grant.zeroed))
+                || self
+                    .runs
+                    .add_chunk(start, len, Origin::Sourced, grant.zeroed)
+                    .is_ok()
+        }
+    }
+
+    /// Whether more than the one spare chunk is empty.
+    #[inline]
+    pub(crate) fn has_surplus_chunk(&self) -> bool {
+        self.runs.has_surplus_chunk()
+    }
+
+    /// Takes out an empty chunk for the source. With it comes the memory that it holds: its dirty
+    /// bytes, or all of them in a heap that takes no advice.
+    pub(crate) fn take_empty_chunk(&mut self, spare: Spare) -> Option<(NonNull<[u8]>, usize)> {
+        let before = self.runs.ledger().map(Ledger::dirty_bytes);
+        let chunk = self.runs.take_empty_chunk(spare == Spare::Keep)?;
+        let dirty = before
+            .zip(self.runs.ledger())
+            .map(|(before, ledger)| before - ledger.dirty_bytes());
+        Some((chunk, dirty.unwrap_or(chunk.len())))
+    }
+}

@@ -1,0 +1,261 @@
+//! What the shared heaps do, with no lock held, when a request does not fit.
+//!
+//! In order, until the request is met: grow from the source; give back all that is cached; take
+//! purgeable buffers, the least recently used first; ask the kernel's hook.
+
+mod callouts;
+mod methods;
+mod purgeable;
+mod source;
+
+use core::alloc::Layout;
+use core::mem;
+use core::ptr::NonNull;
+
+pub(crate) use self::callouts::Callouts;
+use self::callouts::{Callee, call_out};
+pub(crate) use self::methods::shared_methods;
+use self::purgeable::Unpinned;
+pub use self::purgeable::{Pinned, Purgeable};
+pub use self::source::{ChunkSource, Grant, NoSource, Source};
+use crate::advice::Advice;
+use crate::error::AllocError;
+use crate::heap::{Effort, Heap, region_size_for};
+
+/// Called before a request fails, with its layout, and with no lock held. It frees what it can
+/// spare, and returns whether it freed anything.
+pub type PressureHook = fn(Layout) -> bool;
+
+/// The most times that one request calls the hook.
+const HOOK_CALLS: usize = 8;
+
+/// The least and the most that a heap would like to grow by. Between them, it grows by half.
+const GROWTH: (usize, usize) = (256 << 10, 64 << 20);
+
+/// What a shared heap keeps beside its [`Heap`]s, under a lock.
+pub(crate) struct State {
+    pub(crate) hook: Option<PressureHook>,
+    pub(crate) callouts: Callouts,
+    unpinned: Unpinned,
+    /// A block of the source's `reserve_bytes`, with its size in its first word.
+    reserve: Option<NonNull<usize>>,
+}
+
+// SAFETY: the pointers lead to blocks of the heap, and to entries that are used only under the lock.
+unsafe impl Send for State {}
+
+impl State {
+    pub(crate) const fn new() -> Self {
+        Self {
+            hook: None,
+            callouts: Callouts::new(),
+            unpinned: Unpinned::EMPTY,
+            reserve: None,
+        }
+    }
+}
+
+/// One or more [`Heap`]s behind locks. No method is called with a lock held.
+pub(crate) trait Shared: Sized {
+    type Advice: Advice;
+
+    fn source(&self) -> Option<&dyn ChunkSource>;
+
+    fn with_state<T>(&self, f: impl FnOnce(&mut State) -> T) -> T;
+
+    /// Locks the heap that the caller allocates from, which is the one that grows for it.
+    fn with_home<T>(&self, f: impl FnOnce(&mut Heap<Self::Advice>) -> T) -> T;
+
+    /// Locks each heap in turn, until `f` gives a value.
+    fn find_in_heaps<T>(&self, f: impl FnMut(&mut Heap<Self::Advice>) -> Option<T>) -> Option<T>;
+
+    fn for_each_heap(&self, mut f: impl FnMut(&mut Heap<Self::Advice>)) {
+        self.find_in_heaps(|heap| {
+            f(heap);
+            None::<()>
+        });
+    }
+
+    /// Gives back what is cached in front of the heaps, as far as the caller can reach it.
+    fn drain_front(&self) {}
+
+    /// Allocates, in every way that there is.
+    fn allocate_block(&self, layout: Layout, zeroed: bool) -> Result<NonNull<u8>, AllocError>;
+
+    /// # Safety
+    /// `block` must be live, and come from `allocate_block` with `layout`.
+    unsafe fn deallocate_block(&self, block: NonNull<u8>, layout: Layout);
+}
+
+/// Makes room for `layout` in ever more costly ways, and runs `attempt` after each. A first attempt
+/// has failed with `error`.
+#[cold]
+pub(crate) fn relieve<H: Shared, T>(
+    heap: &H,
+    layout: Layout,
+    mut error: AllocError,
+    mut attempt: impl FnMut(&mut Heap<H::Advice>, Effort) -> Result<T, AllocError>,
+) -> Result<T, AllocError> {
+    if error == AllocError::NoRoom
+        && let Some(done) = grow(heap, layout, &mut attempt)
+    {
+        return Ok(done);
+    }
+    let mut hook_calls = 0;
+    let result = loop {
+        heap.drain_front();
+        let mut could_fit = false;
+        let done = heap.find_in_heaps(|heap| {
+            could_fit |= layout.size() < heap.size();
+            let result = attempt(heap, Effort::Utmost);
+            if let Err(refused @ AllocError::PagesRefused) = result {
+                error = refused;
+            }
+            result.ok()
+        });
+        if let Some(done) = done {
+            break Ok(done);
+        }
+        // Buffers are not thrown away for a request that is hopeless.
+        if could_fit && purgeable::take_oldest(heap).is_some() {
+            continue;
+        }
+        hook_calls += 1;
+        let hook = heap
+            .with_state(|state| state.hook)
+            .filter(|_| hook_calls <= HOOK_CALLS);
+        if hook.and_then(|hook| call_out(heap, Callee::Hook, || call_hook(&hook, &layout)))
+            != Some(true)
+        {
+            heap.with_home(Heap::count_failure);
+            break Err(error);
+        }
+    };
+    release_empty_chunks(heap, Spare::Keep);
+    result
+}
+
+/// The hook is safe code, and may panic. A global allocator must not unwind, so this ABI aborts.
+extern "C" fn call_hook(hook: &PressureHook, layout: &Layout) -> bool {
+    hook(*layout)
+}
+
+/// Asks the source, once, for enough to serve `layout`, and runs `attempt` on what it gives.
+fn grow<H: Shared, T>(
+    heap: &H,
+    layout: Layout,
+    attempt: &mut impl FnMut(&mut Heap<H::Advice>, Effort) -> Result<T, AllocError>,
+) -> Option<T> {
+    let source = heap.source()?;
+    let min_len = region_size_for(layout)?.checked_add(source.reserve_bytes())?;
+    let by_half = heap
+        .with_home(|heap| heap.size() / 2)
+        .clamp(GROWTH.0, GROWTH.1);
+    let grown = call_out(heap, Callee::Source, || {
+        set_reserve(heap, 0);
+        let done = source
+            .grow(min_len, min_len.max(by_half))
+            .and_then(|grant| {
+                // The request is met under the same lock, so nobody else can take the room first.
+                let taken = heap.with_home(|heap| {
+                    // SAFETY: the source's contract makes the bytes this heap's.
+                    unsafe { heap.accept(grant) }.then(|| attempt(heap, Effort::Usual))
+                });
+                if taken.is_none() {
+                    // SAFETY: the heap did not take the grant, so nothing uses it.
+                    unsafe { source.release(grant.bytes) };
+                }
+                taken?.ok()
+            });
+        set_reserve(heap, source.reserve_bytes());
+        done
+    });
+    grown.flatten()
+}
+
+/// Sets the reserve to a new block of `bytes`, or to none if that is zero or there is no room, and
+/// frees the one that there was.
+fn set_reserve(heap: &impl Shared, bytes: usize) {
+    let layout = Layout::array::<usize>(bytes.div_ceil(size_of::<usize>())).ok();
+    let new = layout
+        .filter(|layout| layout.size() > 0)
+        .and_then(|layout| {
+            let block = heap
+                .with_home(|heap| heap.allocate_with(layout, Effort::Usual))
+                .ok()?
+                .cast::<usize>();
+            // SAFETY: the block is new, and at least a word long.
+            unsafe { block.write(layout.size()) };
+            Some(block)
+        });
+    if let Some(old) = heap.with_state(|state| mem::replace(&mut state.reserve, new)) {
+        // SAFETY: it was allocated just as `new` was, and its size written in it.
+        heap.find_in_heaps(|heap| unsafe {
+            let layout = Layout::from_size_align_unchecked(old.read(), align_of::<usize>());
+            heap.owns(old.cast())
+                .then(|| heap.deallocate(old.cast(), layout))
+        });
+    }
+}
+
+/// Whether each heap keeps one empty chunk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Spare {
+    Keep,
+    Release,
+}
+
+/// Hands empty chunks back to the source, and returns the bytes of memory that go with them.
+#[cold]
+pub(crate) fn release_empty_chunks(heap: &impl Shared, spare: Spare) -> usize {
+    let Some(source) = heap.source() else {
+        return 0;
+    };
+    // A free that is nested in the source leaves its chunk for the next one.
+    let released = call_out(heap, Callee::Source, || {
+        let mut bytes = 0;
+        while let Some((chunk, resident)) = heap.find_in_heaps(|heap| heap.take_empty_chunk(spare))
+        {
+            // SAFETY: the heap has given up the chunk, which is all that it was granted there.
+            unsafe { source.release(chunk) };
+            bytes += resident;
+        }
+        bytes
+    });
+    released.unwrap_or(0)
+}
+
+/// Gives back all that can go now, and returns its bytes.
+pub(crate) fn purge(heap: &impl Shared) -> usize {
+    heap.drain_front();
+    let mut bytes = 0;
+    heap.for_each_heap(|heap| bytes += heap.purge());
+    bytes + release_empty_chunks(heap, Spare::Release)
+}
+
+/// Takes one step of decay in each heap, and returns the bytes that went back.
+pub(crate) fn decay(heap: &impl Shared) -> usize {
+    let (mut bytes, mut surplus) = (0, false);
+    heap.for_each_heap(|heap| {
+        bytes += heap.decay();
+        surplus |= heap.has_surplus_chunk();
+    });
+    bytes
+        + if surplus {
+            release_empty_chunks(heap, Spare::Keep)
+        } else {
+            0
+        }
+}
+
+/// Takes unpinned buffers, the least recently used first, until they come to `bytes` or there are
+/// none. Returns what they came to.
+pub(crate) fn evict(heap: &impl Shared, bytes: usize) -> usize {
+    let mut taken = 0;
+    while taken < bytes
+        && let Some(len) = purgeable::take_oldest(heap)
+    {
+        taken += len;
+    }
+    taken
+}
