@@ -3,6 +3,10 @@
 use core::arch::asm;
 use core::hint::{black_box, spin_loop};
 
+/// These kernels allocate nothing, but other kernels in the package make cargo link `alloc`.
+#[global_allocator]
+static UNUSED: runheap::LockedHeap = runheap::LockedHeap::empty();
+
 pub(crate) fn hang() {
     loop {
         spin_loop();

@@ -71,6 +71,8 @@ fn main(mut boot: Boot) {
         "exit-unannounced" => unsafe { Port::new(0xf4).write(0x10_u32) },
         other => panic!("there is no stunt `{other}`"),
     }
+    // A tail call would take this function out of the backtrace.
+    black_box(());
 }
 
 fn print(bytes: &[u8]) {

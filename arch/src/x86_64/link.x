@@ -34,10 +34,11 @@ SECTIONS {
         . = ALIGN(4K);
         __bss_end = .;
     } :data
-    .stacks (NOLOAD) : ALIGN(4K) {
-        KEEP(*(.stacks))
-        __image_end = .;
-    } :data
+    .stacks (NOLOAD) : ALIGN(4K) { KEEP(*(.stacks)) } :data
+
+    /* Sections that this script does not name go before this point. */
+    . = ALIGN(4K);
+    __image_end = .;
 
     /DISCARD/ : { *(.eh_frame .eh_frame_hdr) }
 }

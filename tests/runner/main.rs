@@ -1,0 +1,14 @@
+//! The `runheap` command, used from outside.
+
+mod boot;
+mod crashes;
+mod demo;
+mod docs;
+#[cfg(unix)]
+mod fakes;
+mod harness;
+#[cfg(target_os = "linux")]
+mod process;
+#[cfg(unix)]
+mod setup;
+mod support;
