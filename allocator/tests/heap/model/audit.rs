@@ -1,0 +1,153 @@
+//! What the model asserts about a heap as a whole.
+
+use std::alloc::Layout;
+
+use super::shadow::charge;
+use super::{GRANULE, MIB, Model, Platform, Region, Subject, WORD};
+
+/// Below this size a heap has no slabs and pads no blocks, so the shadow knows all its free bytes.
+const TRANSPARENT_BELOW: usize = 8 * MIB;
+
+/// What a heap should have counted.
+#[derive(Default)]
+pub(super) struct Counts {
+    pub(super) allocations: u64,
+    pub(super) deallocations: u64,
+    pub(super) failures: u64,
+    /// The live bytes in the middle of this step, if it moved a block and had both copies at once.
+    both_copies: usize,
+    /// The most that `largest_free_bytes` has been.
+    pub(super) largest: usize,
+}
+
+impl Counts {
+    pub(super) fn moved(&mut self, both_copies: usize) {
+        self.allocations += 1;
+        self.deallocations += 1;
+        self.both_copies = both_copies;
+    }
+}
+
+impl<S: Subject> Model<S> {
+    /// Asserts all that must hold between two steps.
+    pub(super) fn audit(&mut self) {
+        self.regions().for_each(Region::assert_guards);
+        let heap = self.subject.as_mut().unwrap().heap();
+        if let Err(corruption) = heap.check() {
+            panic!("{corruption}");
+        }
+        let (stats, live) = (heap.stats(), self.shadow.live_bytes());
+
+        let mut size = self.added.iter().map(Region::len).sum();
+        if let Some(init) = &self.init {
+            let at = init.addresses();
+            let bottom = at.start.next_multiple_of(WORD);
+            assert_eq!((heap.bottom().addr(), heap.top().addr()), (bottom, at.end));
+            size += (at.end - bottom) / WORD * WORD;
+        }
+        assert_eq!(
+            (heap.size(), heap.used(), heap.free()),
+            (size, live, size - live)
+        );
+        drop(heap);
+        assert_eq!((stats.total_bytes, stats.live_bytes), (size, live));
+        assert_eq!(live + stats.free_bytes + stats.metadata_bytes, size);
+        assert!(stats.largest_free_bytes <= stats.free_bytes);
+        // An `init` region may still be too short to be in use.
+        let unborn = self.init.as_ref().is_some_and(|init| init.len() < 100);
+        let regions = self.regions().count();
+        assert!(stats.regions == regions || (unborn && stats.regions == regions - 1));
+
+        let counts = &mut self.counts;
+        assert_eq!(
+            (stats.allocations, stats.deallocations, stats.failures),
+            (counts.allocations, counts.deallocations, counts.failures)
+        );
+        assert_eq!(stats.live_blocks, self.shadow.len() as u64);
+        let peak = self.stats.peak_live_bytes.max(live);
+        let both_copies = std::mem::take(&mut counts.both_copies);
+        if stats.peak_live_bytes != peak.max(both_copies) {
+            assert_eq!(stats.peak_live_bytes, peak);
+        }
+        counts.largest = counts.largest.max(stats.largest_free_bytes);
+
+        let pages = stats.pages;
+        let tally = self
+            .platform
+            .as_ref()
+            .map(Platform::tally)
+            .unwrap_or_default();
+        assert_eq!(
+            (pages.advice_calls, pages.advice_refusals),
+            (tally.calls, tally.refusals)
+        );
+        assert_eq!(
+            (
+                pages.purged_pages,
+                pages.refaulted_pages,
+                pages.volatile_pages
+            ),
+            (
+                tally.purged_pages,
+                tally.refaulted_pages,
+                tally.volatile_pages
+            )
+        );
+        let idle = pages.clean_pages + pages.dirty_pages + pages.volatile_pages;
+        assert!(idle * pages.page_size <= stats.free_bytes);
+        assert!(
+            (idle + pages.active_pages) * pages.page_size <= size + 2 * regions * pages.page_size
+        );
+        self.stats = stats;
+    }
+
+    /// Whether the platform has refused a call since the last audit.
+    pub(super) fn was_refused(&self) -> bool {
+        let refusals = self
+            .platform
+            .as_ref()
+            .map(|platform| platform.tally().refusals);
+        refusals.is_some_and(|refusals| refusals > self.stats.pages.advice_refusals)
+    }
+
+    /// Asserts that the platform has not been called since the last audit.
+    pub(super) fn assert_no_calls(&self) {
+        if let Some(platform) = &self.platform {
+            assert_eq!(platform.tally().calls, self.stats.pages.advice_calls);
+        }
+    }
+
+    /// Asserts that a request had a reason to fail.
+    pub(super) fn audit_failure(&self, layout: Layout) {
+        if self.was_refused() {
+            return;
+        }
+        let needed = charge(layout.size()).saturating_add(layout.align().saturating_sub(GRANULE));
+        let largest = self.stats.largest_free_bytes;
+        assert!(
+            needed > largest,
+            "{layout:?} failed with a run of {largest} free"
+        );
+        if self.stats.total_bytes < TRANSPARENT_BELOW {
+            let gaps = self
+                .regions()
+                .map(|region| self.shadow.longest_gap(region.addresses()));
+            let gap = gaps.max().unwrap_or(0);
+            // A search may pass over runs in the request's own bin, which is at most a doubling.
+            assert!(
+                gap / 2 < needed,
+                "{layout:?} failed with a gap of {gap} free"
+            );
+        }
+    }
+
+    /// Asserts that a purge or a step of decay gave back the `bytes` that it says it did.
+    pub(super) fn audit_purge(&mut self, bytes: usize, all: bool) {
+        let (before, now) = (self.stats.pages, self.subject().heap().stats().pages);
+        assert_eq!(
+            bytes,
+            (now.purged_pages - before.purged_pages) as usize * now.page_size
+        );
+        assert!(!all || now.dirty_pages == 0 || self.was_refused());
+    }
+}

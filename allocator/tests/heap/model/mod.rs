@@ -1,0 +1,362 @@
+//! The shadow model: it applies [`Op`]s to a heap, and asserts all that the heap promises.
+//!
+//! After each step, a new block is aligned, inside one region, on resident pages and apart from
+//! every other; contents are kept; zeroed blocks are zero; the statistics are exact; the guard bytes
+//! round each region are whole; and `check()` passes. A request may fail only for a reason.
+//!
+//! The module leans on nothing outside its folder, so another test or a fuzz target can include it.
+#![allow(unreachable_pub, reason = "the model is a library to the tests")]
+
+mod audit;
+pub mod noise;
+mod op;
+mod platform;
+mod region;
+mod shadow;
+mod subject;
+
+use std::alloc::Layout;
+use std::ptr::NonNull;
+
+use fastrand::Rng;
+use runheap::{Heap, RegionError, Stats};
+
+use self::audit::Counts;
+pub use self::op::{Mix, Op, Via, log_uniform};
+pub use self::platform::{Platform, Temper};
+pub use self::region::{MAX_PAGE, Region};
+use self::shadow::Shadow;
+pub use self::subject::Subject;
+
+pub const WORD: usize = size_of::<usize>();
+pub const GRANULE: usize = 2 * WORD;
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+/// Runs `case` on each of `count` seeds, and names the seed that fails.
+///
+/// `RUNHEAP_SEED=n` runs that seed alone, and `RUNHEAP_SOAK=n` runs `n` times as many.
+pub fn for_seeds(count: u64, case: impl Fn(&mut Rng)) {
+    struct Report(u64);
+    impl Drop for Report {
+        fn drop(&mut self) {
+            if std::thread::panicking() {
+                eprintln!("to repeat this, set RUNHEAP_SEED={}", self.0);
+            }
+        }
+    }
+    let setting = |name| {
+        let value = std::env::var(name).ok()?;
+        Some(
+            value
+                .parse::<u64>()
+                .unwrap_or_else(|_| panic!("{name} must be a number")),
+        )
+    };
+    let seeds = match setting("RUNHEAP_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..count * setting("RUNHEAP_SOAK").unwrap_or(1),
+    };
+    for seed in seeds {
+        let _report = Report(seed);
+        case(&mut Rng::with_seed(seed).fork());
+    }
+}
+
+/// A heap, the memory that it was given, and what it should say about them.
+pub struct Model<S: Subject = Heap> {
+    /// `None` only in the middle of a move.
+    subject: Option<Box<S>>,
+    platform: Option<Platform>,
+    init: Option<Region>,
+    added: Vec<Region>,
+    shadow: Shadow,
+    counts: Counts,
+    /// The statistics after the last step.
+    stats: Stats,
+    /// How many steps have begun, and the latest.
+    latest: (usize, Option<Op>),
+}
+
+impl Model {
+    /// A plain heap over `len` bytes at `offset`, which can be extended by `room`.
+    pub fn plain(offset: usize, len: usize, room: usize) -> Self {
+        Self::new(Heap::empty(), None).with_init(Region::new(offset, len, room))
+    }
+}
+
+impl<S: Subject> Model<S> {
+    /// A model of `subject`, which has no memory yet, and gives its advice to `platform`.
+    pub fn new(subject: S, platform: Option<Platform>) -> Self {
+        let mut model = Self {
+            subject: Some(Box::new(subject)),
+            platform,
+            init: None,
+            added: Vec::new(),
+            shadow: Shadow::default(),
+            counts: Counts::default(),
+            stats: Stats::default(),
+            latest: (0, None),
+        };
+        model.audit();
+        model
+    }
+
+    pub fn with_init(mut self, region: Region) -> Self {
+        self.govern(&region);
+        // SAFETY: the model keeps the region for as long as the heap.
+        unsafe { self.subject().heap().init(region.start(), region.len()) };
+        self.init = Some(region);
+        self.audit();
+        self
+    }
+
+    pub fn subject(&mut self) -> &mut S {
+        self.subject.as_mut().unwrap()
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.stats
+    }
+
+    /// Applies `steps` operations drawn from `mix`.
+    pub fn run(&mut self, rng: &mut Rng, mix: Mix, steps: usize) {
+        mix.ops(rng.fork())
+            .take(steps)
+            .for_each(|op| self.apply(op));
+        self.shadow.assert_intact();
+    }
+
+    /// Applies operations drawn from `mix` until `done`.
+    pub fn run_until(&mut self, rng: &mut Rng, mix: Mix, done: impl Fn(&Stats) -> bool) {
+        for op in mix.ops(rng.fork()).take(1_000_000) {
+            if done(&self.stats) {
+                return self.shadow.assert_intact();
+            }
+            self.apply(op);
+        }
+        panic!("the heap never got there: {:#?}", self.stats);
+    }
+
+    pub fn apply(&mut self, op: Op) {
+        self.latest = (self.latest.0 + 1, Some(op));
+        match op {
+            Op::Allocate {
+                size,
+                align_log2,
+                via,
+            } => {
+                let align = 1 << (u32::from(align_log2) % usize::BITS);
+                if let Ok(layout) = Layout::from_size_align(size, align) {
+                    self.allocate(layout, via);
+                }
+            }
+            Op::ProbeLargest => {
+                let layout = Layout::from_size_align(self.stats.largest_free_bytes, GRANULE);
+                if self.allocate(layout.unwrap(), Via::Allocate) {
+                    self.audit();
+                    self.free(0);
+                }
+            }
+            Op::Free { block } => drop(self.free(block)),
+            Op::Replace { block } => {
+                if let Some(layout) = self.free(block) {
+                    self.audit();
+                    let met = self.allocate(layout, Via::Allocate);
+                    assert!(met || self.was_refused(), "{layout:?} was just freed");
+                }
+            }
+            Op::Reallocate { block, size } => self.reallocate(block, size),
+            Op::Nudge { block, by } => {
+                if let Some(old) = self.shadow.get(block) {
+                    self.reallocate(block, old.layout.size().saturating_add_signed(by));
+                }
+            }
+            Op::Extend { by } => self.extend(by),
+            Op::AddRegion {
+                offset,
+                len,
+                zeroed,
+            } => self.add_region(offset, len, zeroed),
+            Op::Move => self.move_subject(),
+            Op::Purge => {
+                let bytes = self.subject().purge();
+                self.audit_purge(bytes, true);
+            }
+            Op::Decay => {
+                let bytes = self.subject().decay();
+                self.audit_purge(bytes, false);
+            }
+        }
+        self.audit();
+    }
+
+    /// Frees every block, and asserts that the largest block that ever fitted fits again.
+    pub fn finish(mut self, rng: &mut Rng) {
+        while self.shadow.len() > 0 {
+            self.apply(Op::Free {
+                block: rng.usize(..),
+            });
+        }
+        if let Some(platform) = &self.platform {
+            platform.refuse(0, 0);
+        }
+        if let size @ 1.. = self.counts.largest {
+            self.apply(Op::Allocate {
+                size,
+                align_log2: 0,
+                via: Via::Zeroed,
+            });
+            assert_eq!(
+                self.shadow.len(),
+                1,
+                "{size} bytes no longer fit: {:#?}",
+                self.stats
+            );
+            self.apply(Op::Free { block: 0 });
+        }
+        self.apply(Op::Purge);
+    }
+
+    fn allocate(&mut self, layout: Layout, via: Via) -> bool {
+        let block = match via {
+            Via::Resident => self.subject().heap().allocate_resident(layout).ok(),
+            _ => self.subject().allocate(layout, via == Via::Zeroed),
+        };
+        if via == Via::Resident {
+            self.assert_no_calls();
+        }
+        let Some(block) = block else {
+            self.counts.failures += 1;
+            if via != Via::Resident {
+                self.audit_failure(layout);
+            }
+            return false;
+        };
+        self.audit_place(block, layout);
+        // SAFETY: the block is live, and lies in a region.
+        unsafe {
+            let is_zero = via != Via::Zeroed || noise::is_zero(block.as_ptr(), layout.size());
+            assert!(is_zero, "the zeroed block at {block:?} is not zero");
+            self.shadow.insert(block, layout);
+        }
+        self.counts.allocations += 1;
+        true
+    }
+
+    fn free(&mut self, age: usize) -> Option<Layout> {
+        let block = self.shadow.remove(age)?;
+        // SAFETY: the block was live, with this layout.
+        unsafe { self.subject().deallocate(block.start, block.layout) };
+        self.counts.deallocations += 1;
+        Some(block.layout)
+    }
+
+    fn reallocate(&mut self, age: usize, size: usize) {
+        let Some(old) = self.shadow.remove(age) else {
+            return;
+        };
+        let new = Layout::from_size_align(size, old.layout.align());
+        // SAFETY: the block is live, with this layout. So is the one that it becomes, which
+        // `audit_place` finds in a region before it is read.
+        unsafe {
+            let Some(start) = self.subject().reallocate(old.start, old.layout, size) else {
+                assert!(size > old.layout.size(), "{old:?} failed to shrink");
+                old.assert_contents_at(old.start, old.layout.size());
+                self.shadow.insert(old.start, old.layout);
+                self.counts.failures += 1;
+                if let Ok(new) = new {
+                    self.audit_failure(new);
+                }
+                return;
+            };
+            let new = new.expect("a size that makes no layout must fail");
+            self.audit_place(start, new);
+            old.assert_contents_at(start, size.min(old.layout.size()));
+            self.shadow.insert(start, new);
+            if start != old.start {
+                self.counts
+                    .moved(self.shadow.live_bytes() + old.addresses().len());
+            }
+        }
+    }
+
+    fn extend(&mut self, by: usize) {
+        let Some(mut region) = self.init.take() else {
+            return;
+        };
+        let by = by.min(region.room());
+        region.lengthen(by);
+        self.govern(&region);
+        self.init = Some(region);
+        // SAFETY: the bytes follow the `init` region, in the same allocation.
+        unsafe { self.subject().heap().extend(by) };
+    }
+
+    fn add_region(&mut self, offset: usize, len: usize, zeroed: bool) {
+        let mut region = Region::new(offset, len, 0);
+        // SAFETY: the model keeps the region for as long as the heap, unless it is refused.
+        let added = unsafe {
+            if zeroed {
+                region.zero();
+                self.subject().heap().add_zeroed_region(region.start(), len)
+            } else {
+                self.subject().heap().add_region(region.start(), len)
+            }
+        };
+        match added {
+            Ok(()) => {
+                self.govern(&region);
+                self.added.push(region);
+            }
+            Err(error) => assert!(error == RegionError::TooSmall && len < 100, "{error}"),
+        }
+    }
+
+    fn move_subject(&mut self) {
+        let old = Box::into_raw(self.subject.take().unwrap());
+        // SAFETY: the value is moved out once, and its old place is then freed as plain bytes.
+        unsafe {
+            self.subject = Some(Box::new(old.read()));
+            noise::fill(old.cast(), size_of::<S>(), 0);
+            drop(Box::from_raw(old.cast::<std::mem::MaybeUninit<S>>()));
+        }
+    }
+
+    fn govern(&self, region: &Region) {
+        if let Some(platform) = &self.platform {
+            platform.govern(region.start(), region.len());
+        }
+    }
+
+    fn regions(&self) -> impl Iterator<Item = &Region> {
+        self.init.iter().chain(&self.added)
+    }
+
+    /// Asserts that a new block lies inside one region, on resident pages.
+    fn audit_place(&self, block: NonNull<u8>, layout: Layout) {
+        let at = block.addr().get()..block.addr().get() + shadow::charge(layout.size());
+        let mut regions = self.regions().map(Region::addresses);
+        assert!(
+            regions.any(|region| region.start <= at.start && at.end <= region.end),
+            "{at:#x?} is not inside one region"
+        );
+        if let Some(platform) = &self.platform {
+            assert!(
+                platform.is_resident(at.clone()),
+                "{at:#x?} has a volatile page"
+            );
+        }
+    }
+}
+
+impl<S: Subject> Drop for Model<S> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("at step {}: {:?}", self.latest.0, self.latest.1);
+        } else if let Some(platform) = &self.platform {
+            self.regions()
+                .for_each(|region| platform.release(region.start()));
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Memory to give a heap: full of garbage, with guard bytes on both sides.
+//!
+//! ```text
+//! | aligned | offset | guard | the region | guard | room to be lengthened into |
+//! ```
+
+use std::alloc::{self, Layout};
+use std::ops::Range;
+
+use super::noise;
+
+/// What a region's offset is measured from: the largest page that the tests use.
+pub const MAX_PAGE: usize = 16 << 10;
+
+const GUARD: usize = 256;
+
+/// Memory that must outlive the last use of the heap that it is given to.
+pub struct Region {
+    allocation: (*mut u8, Layout),
+    start: *mut u8,
+    len: usize,
+    capacity: usize,
+}
+
+// SAFETY: the region owns its allocation, and writes to it only through `&mut self`.
+unsafe impl Send for Region {}
+
+impl Region {
+    /// `len` bytes, `offset` past a multiple of [`MAX_PAGE`], that can grow by `room`.
+    pub fn new(offset: usize, len: usize, room: usize) -> Self {
+        let (offset, capacity) = (MAX_PAGE + offset % MAX_PAGE, len + room);
+        let layout = Layout::from_size_align(offset + capacity + GUARD, MAX_PAGE).unwrap();
+        // SAFETY: the layout is not empty, and has room for the region and both guards.
+        unsafe {
+            let base = alloc::alloc(layout);
+            assert!(!base.is_null(), "the host has no room for {layout:?}");
+            let start = base.add(offset);
+            noise::fill(start.sub(GUARD), GUARD, 0);
+            let mut region = Self {
+                allocation: (base, layout),
+                start,
+                len: 0,
+                capacity,
+            };
+            region.lengthen(len);
+            region
+        }
+    }
+
+    /// Zeros the region, before a heap has it.
+    pub fn zero(&mut self) {
+        // SAFETY: the bytes are the region's.
+        unsafe { self.start.write_bytes(0, self.len) };
+    }
+
+    /// Adds `by` bytes of garbage at the top.
+    pub fn lengthen(&mut self, by: usize) {
+        assert!(by <= self.room());
+        // SAFETY: the allocation has room for `capacity` bytes and a guard.
+        unsafe { noise::fill(self.start.add(self.len), by + GUARD, self.len) };
+        self.len += by;
+    }
+
+    pub fn room(&self) -> usize {
+        self.capacity - self.len
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn addresses(&self) -> Range<usize> {
+        self.start.addr()..self.start.addr() + self.len
+    }
+
+    #[track_caller]
+    pub fn assert_guards(&self) {
+        // SAFETY: both guards lie in the allocation, and were filled.
+        let (below, above) = unsafe {
+            (
+                noise::matches(self.start.sub(GUARD), GUARD, 0),
+                noise::matches(self.start.add(self.len), GUARD, self.len),
+            )
+        };
+        assert!(below, "the heap wrote below {:#x?}", self.addresses());
+        assert!(above, "the heap wrote above {:#x?}", self.addresses());
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // After a failure, some pages may still be protected, and the host's allocator would fault.
+        if !std::thread::panicking() {
+            self.assert_guards();
+            // SAFETY: `new` allocated it.
+            unsafe { alloc::dealloc(self.allocation.0, self.allocation.1) };
+        }
+    }
+}

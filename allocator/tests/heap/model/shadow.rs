@@ -1,0 +1,119 @@
+//! The live blocks, as a heap's user knows them.
+
+use std::alloc::Layout;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use super::{GRANULE, noise};
+
+/// The bytes that a block of `size` adds to `used()`.
+pub fn charge(size: usize) -> usize {
+    size.max(1).next_multiple_of(GRANULE)
+}
+
+/// A live block, which holds the noise that begins at `phase`.
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    pub start: NonNull<u8>,
+    pub layout: Layout,
+    phase: usize,
+}
+
+impl Block {
+    pub fn addresses(&self) -> Range<usize> {
+        self.start.addr().get()..self.start.addr().get() + charge(self.layout.size())
+    }
+
+    /// Asserts that the first `len` bytes at `start` are what this block began with.
+    ///
+    /// # Safety
+    /// They must be valid to read.
+    pub unsafe fn assert_contents_at(&self, start: NonNull<u8>, len: usize) {
+        // SAFETY: the caller's promise.
+        let kept = unsafe { noise::matches(start.as_ptr(), len, self.phase) };
+        assert!(kept, "the contents of {self:?} are not at {start:?}");
+    }
+
+    fn assert_intact(&self) {
+        // SAFETY: a block in the shadow is live.
+        unsafe { self.assert_contents_at(self.start, self.layout.size()) };
+    }
+}
+
+#[derive(Default)]
+pub struct Shadow {
+    /// About oldest first.
+    blocks: Vec<Block>,
+    /// Each block's end, by its start.
+    ends: BTreeMap<usize, usize>,
+    live_bytes: usize,
+    next_phase: usize,
+}
+
+impl Shadow {
+    /// Asserts that a new block is aligned and overlaps no other, then fills it and keeps it.
+    ///
+    /// # Safety
+    /// The block must be valid to read and write until it is removed.
+    pub unsafe fn insert(&mut self, start: NonNull<u8>, layout: Layout) {
+        self.next_phase += 7919;
+        let block = Block {
+            start,
+            layout,
+            phase: self.next_phase,
+        };
+        let at = block.addresses();
+        assert!(
+            at.start.is_multiple_of(layout.align()),
+            "{block:?} is misaligned"
+        );
+        if let Some((&below, &end)) = self.ends.range(..at.end).next_back() {
+            assert!(end <= at.start, "{block:?} overlaps {:#x?}", below..end);
+        }
+        // SAFETY: the caller's promise, and no other block has these bytes.
+        unsafe { noise::fill(start.as_ptr(), layout.size(), block.phase) };
+        self.ends.insert(at.start, at.end);
+        self.live_bytes += at.len();
+        self.blocks.push(block);
+    }
+
+    /// The block that is about `age` from the newest.
+    pub fn get(&self, age: usize) -> Option<Block> {
+        self.index(age).map(|index| self.blocks[index])
+    }
+
+    /// Asserts that a block is intact, and forgets it.
+    pub fn remove(&mut self, age: usize) -> Option<Block> {
+        let block = self.blocks.swap_remove(self.index(age)?);
+        block.assert_intact();
+        self.ends.remove(&block.addresses().start);
+        self.live_bytes -= block.addresses().len();
+        Some(block)
+    }
+
+    fn index(&self, age: usize) -> Option<usize> {
+        Some(self.len().checked_sub(1)? - age % self.len())
+    }
+
+    pub fn len(&self) -> usize {
+        self.blocks.len()
+    }
+
+    pub fn live_bytes(&self) -> usize {
+        self.live_bytes
+    }
+
+    pub fn assert_intact(&self) {
+        self.blocks.iter().for_each(Block::assert_intact);
+    }
+
+    /// The longest stretch between two blocks of `region`.
+    pub fn longest_gap(&self, region: Range<usize>) -> usize {
+        let blocks = self.ends.range(region);
+        let gaps = blocks.clone().zip(blocks.skip(1));
+        gaps.map(|((_, end), (start, _))| start - end)
+            .max()
+            .unwrap_or(0)
+    }
+}

@@ -1,0 +1,229 @@
+//! The model, over heaps of every shape.
+
+use fastrand::Rng;
+use runheap::{Heap, LockedHeap, PurgePolicy};
+
+use crate::model::{
+    KIB, MAX_PAGE, MIB, Mix, Model, Op, Platform, Region, Subject, Temper, Via, for_seeds,
+    log_uniform,
+};
+
+/// Fills a heap until requests have failed for a while, then nearly empties it.
+fn breathe(model: &mut Model<impl Subject>, rng: &mut Rng, mix: Mix) {
+    let failures = model.stats().failures + 60;
+    model.run_until(rng, mix.allocating(90), |stats| stats.failures >= failures);
+    model.run(rng, mix, 300);
+    model.run_until(rng, mix.allocating(10), |stats| {
+        stats.live_bytes <= stats.total_bytes / 16
+    });
+}
+
+#[test]
+fn tiny_heaps_hold_at_every_length_and_alignment() {
+    for_seeds(1, |rng| {
+        for len in 100..420 {
+            for offset in 0..16 {
+                // Half of them straddle a page.
+                let mut model = Model::plain(offset + rng.usize(..2) * (MAX_PAGE - 64), len, 0);
+                assert!(model.stats().largest_free_bytes > 0);
+                model.run(rng, Mix::up_to(len / 2), 30);
+                model.finish(rng);
+            }
+        }
+    });
+}
+
+#[test]
+fn small_heaps_hold_when_driven_to_full_and_back() {
+    for_seeds(60, |rng| {
+        let len = 400 + log_uniform(rng, 256 * KIB);
+        let mut model = Model::plain(rng.usize(..), len, 0);
+        for _ in 0..2 {
+            let mix = Mix::up_to(len >> rng.u32(1..6));
+            breathe(&mut model, rng, mix);
+        }
+        model.finish(rng);
+    });
+}
+
+#[test]
+fn heaps_with_a_cache_hold_under_churn() {
+    for_seeds(16, |rng| {
+        let mut model = Model::plain(rng.usize(..), (32 * KIB) << rng.u32(..6), 0);
+        for max_size in [64, 1024, 8192] {
+            model.run(rng, Mix::up_to(max_size), 1200);
+        }
+        model.finish(rng);
+    });
+}
+
+#[test]
+fn heaps_with_slabs_hold_when_driven_to_full_and_back() {
+    for_seeds(6, |rng| {
+        let mut model = Model::plain(rng.usize(..), rng.usize(8 * MIB + 8..12 * MIB), 0);
+        for _ in 0..2 {
+            model.run(rng, Mix::up_to(1024), 1200);
+            model.run(rng, Mix::up_to(20 * KIB), 1200);
+            breathe(&mut model, rng, Mix::up_to(MIB));
+        }
+        model.finish(rng);
+    });
+}
+
+#[test]
+fn slabs_and_padded_blocks_hold_with_no_byte_to_spare() {
+    for_seeds(8, |rng| {
+        let mut model = Model::plain(rng.usize(..), 8 * MIB + 8, 0);
+        model.run(rng, Mix::up_to(16 * KIB).allocating(70), 1200);
+        while let size @ 1.. = model.stats().largest_free_bytes {
+            model.apply(Op::Allocate {
+                size,
+                align_log2: 0,
+                via: Via::Allocate,
+            });
+        }
+        model.run(rng, Mix::up_to(16 * KIB).allocating(80), 1500);
+        model.finish(rng);
+    });
+}
+
+#[test]
+fn heaps_hold_while_extended_a_few_bytes_at_a_time() {
+    for_seeds(100, |rng| {
+        let mut model = Model::plain(rng.usize(..), rng.usize(23..200), 64 * KIB);
+        let most = 8 << rng.u32(..7);
+        for _ in 0..120 {
+            model.apply(Op::Extend {
+                by: rng.usize(..most),
+            });
+            model.run(rng, Mix::up_to(2 * most).allocating(75), 3);
+        }
+        model.finish(rng);
+    });
+}
+
+#[test]
+fn heaps_of_many_regions_hold() {
+    for_seeds(20, |rng| {
+        let mut model = Model::new(Heap::empty(), None);
+        let most = 256 << rng.u32(..11);
+        for _ in 0..40 {
+            let len = log_uniform(rng, most);
+            model.apply(Op::AddRegion {
+                offset: rng.usize(..),
+                len,
+                zeroed: rng.bool(),
+            });
+            model.run(rng, Mix::up_to(most / 2).allocating(65), 40);
+        }
+        model.finish(rng);
+    });
+}
+
+/// Grows a heap to `total` by `extend` and `add_region`, past each threshold, while blocks live.
+fn grow(model: &mut Model<impl Subject>, rng: &mut Rng, total: usize) {
+    let extend_percent = [0, 50, 100][rng.usize(..3)];
+    while model.stats().total_bytes < total {
+        let size = model.stats().total_bytes;
+        let len = 100 + size / 8 + rng.usize(..=size);
+        model.apply(match rng.u32(..100) < extend_percent {
+            true => Op::Extend { by: len },
+            false => Op::AddRegion {
+                offset: rng.usize(..),
+                len,
+                zeroed: rng.bool(),
+            },
+        });
+        let max_size = (size >> rng.u32(1..10)).clamp(64, 512 * KIB);
+        let mix = Mix::up_to(max_size).allocating(rng.u32(40..80));
+        model.run(rng, mix.growing(size / 32), 120);
+    }
+    model.run(rng, Mix::up_to(32 * KIB), 800);
+}
+
+fn seedling(rng: &mut Rng, total: usize) -> Region {
+    Region::new(rng.usize(..), 23 + log_uniform(rng, 8 * KIB), 3 * total)
+}
+
+#[test]
+fn heaps_hold_while_they_grow_past_each_threshold() {
+    for_seeds(12, |rng| {
+        let mut model = Model::new(Heap::empty(), None).with_init(seedling(rng, 17 * MIB));
+        grow(&mut model, rng, 17 * MIB);
+        model.finish(rng);
+    });
+}
+
+#[test]
+fn a_locked_heap_holds_as_a_global_allocator() {
+    for_seeds(4, |rng| {
+        let mut model = Model::new(LockedHeap::empty(), None).with_init(seedling(rng, 9 * MIB));
+        grow(&mut model, rng, 9 * MIB);
+        breathe(&mut model, rng, Mix::up_to(2 * MIB));
+        model.finish(rng);
+    });
+}
+
+/// A heap with no memory yet, over a platform of any temper, with any policy.
+fn advised(rng: &mut Rng, page_size: usize) -> Model<Heap<Platform>> {
+    let temper = Temper {
+        refuse_purge_percent: [0, 10, 50][rng.usize(..3)],
+        refuse_refault_percent: [0, 10, 50][rng.usize(..3)],
+        zero_percent: 50,
+        protect: true,
+    };
+    let platform = Platform::new(page_size, temper, rng.u64(..));
+    let mut heap = Heap::with_advice(platform.clone());
+    let eager = PurgePolicy::DEFAULT.floor_bytes(0).dirty_percent(0);
+    let policies = [
+        eager.max_slack_bytes(0),
+        eager,
+        PurgePolicy::DEFAULT,
+        PurgePolicy::MANUAL,
+    ];
+    heap.set_purge_policy(policies[rng.usize(..4)]);
+    Model::new(heap, Some(platform))
+}
+
+fn small_advised_heaps_hold(page_size: usize) {
+    for_seeds(24, |rng| {
+        let len = page_size + log_uniform(rng, 128 * page_size);
+        let region = Region::new(rng.usize(..), len, 64 * page_size);
+        let mut model = advised(rng, page_size).with_init(region);
+        let mix = Mix::up_to(len / 2);
+        breathe(&mut model, rng, mix);
+        model.run(rng, mix.allocating(45).growing(8 * page_size), 1000);
+        model.finish(rng);
+    });
+}
+
+fn growing_advised_heaps_hold(page_size: usize) {
+    for_seeds(5, |rng| {
+        let mut model = advised(rng, page_size).with_init(seedling(rng, 9 * MIB));
+        grow(&mut model, rng, 9 * MIB);
+        breathe(&mut model, rng, Mix::up_to(2 * MIB));
+        model.run(rng, Mix::up_to(20 * KIB), 600);
+        assert!(model.stats().pages.refaulted_pages > 0);
+        model.finish(rng);
+    });
+}
+
+#[test]
+fn small_heaps_hold_over_hostile_advice_with_4_kib_pages() {
+    small_advised_heaps_hold(4 * KIB);
+}
+
+#[test]
+fn small_heaps_hold_over_hostile_advice_with_16_kib_pages() {
+    small_advised_heaps_hold(16 * KIB);
+}
+
+#[test]
+fn growing_heaps_hold_over_hostile_advice_with_4_kib_pages() {
+    growing_advised_heaps_hold(4 * KIB);
+}
+
+#[test]
+fn growing_heaps_hold_over_hostile_advice_with_16_kib_pages() {
+    growing_advised_heaps_hold(16 * KIB);
+}
