@@ -6,10 +6,14 @@
 //! |---|---|
 //! | `boot` | The entry point, linker script, page tables, exception handlers, and the line to the runner |
 //! | `panic-handler` | A panic handler that sends the runner the message and a backtrace |
+//! | `hosted` | Page advice and a chunk source for a Unix process |
 //!
-//! Both act on bare-metal targets only.
+//! The first two act on bare-metal targets only.
 
 #![no_std]
+
+#[cfg(all(feature = "hosted", unix))]
+pub mod hosted;
 
 #[cfg(all(feature = "boot", target_os = "none", target_arch = "x86_64"))]
 pub mod x86_64;

@@ -1,0 +1,66 @@
+//! The system calls. None of them allocates.
+
+use core::ffi::{c_int, c_void};
+use core::ptr::{self, NonNull};
+
+use runheap::Refused;
+
+pub(super) const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+const PRIVATE: c_int = libc::MAP_PRIVATE | libc::MAP_ANON;
+
+pub(super) fn page_size() -> usize {
+    // SAFETY: `sysconf` only reads a constant, and every Unix has this one.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Maps `len` bytes of zeros, which get their memory when they are first touched.
+pub(super) fn map(len: usize) -> Option<NonNull<u8>> {
+    // SAFETY: without `MAP_FIXED` the system picks addresses that nothing uses.
+    let start = unsafe { libc::mmap(ptr::null_mut(), len, READ_WRITE, PRIVATE, -1, 0) };
+    NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
+}
+
+/// # Safety
+/// `pages` must be whole pages of a private anonymous mapping, never to be used again.
+pub(super) unsafe fn unmap(pages: NonNull<[u8]>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        // It fails if it would split a mapping past the limit on their number. The addresses are
+        // then lost, but the memory need not be.
+        if libc::munmap(start(pages), pages.len()) != 0 {
+            let _ = discard(pages, libc::PROT_NONE);
+        }
+    }
+}
+
+/// # Safety
+/// `pages` must be whole mapped pages, and nothing may use them in a way that `access` forbids.
+pub(super) unsafe fn protect(pages: NonNull<[u8]>, access: c_int) -> Result<(), Refused> {
+    // SAFETY: the caller's promise.
+    succeeded(unsafe { libc::mprotect(start(pages), pages.len(), access) } == 0)
+}
+
+/// Takes `pages` out of the resident size at once, and leaves zeros. `access` is what they allow.
+///
+/// # Safety
+/// `pages` must be whole pages of a private anonymous mapping, whose contents nothing needs.
+pub(super) unsafe fn discard(pages: NonNull<[u8]>, access: c_int) -> Result<(), Refused> {
+    let (start, len) = (start(pages), pages.len());
+    // SAFETY: the caller's promise. Both calls change the contents of these pages and no others.
+    succeeded(unsafe {
+        if cfg!(any(target_os = "linux", target_os = "android")) {
+            libc::madvise(start, len, libc::MADV_DONTNEED) == 0
+        } else {
+            // Elsewhere that advice is a hint: it neither frees at once nor gives zeros.
+            libc::mmap(start, len, access, PRIVATE | libc::MAP_FIXED, -1, 0) == start
+        }
+    })
+}
+
+fn start(pages: NonNull<[u8]>) -> *mut c_void {
+    pages.as_ptr().cast()
+}
+
+fn succeeded(ok: bool) -> Result<(), Refused> {
+    ok.then_some(()).ok_or(Refused)
+}
