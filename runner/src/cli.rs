@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
-use clap::{Args, Parser, Subcommand};
+use clap::{Arg, Args, Parser, Subcommand};
 
 use crate::machine::Machine;
 use crate::scenes::SCENES;
@@ -58,7 +58,12 @@ pub(crate) enum Command {
     },
 }
 
+// libtest-mimic's help is that of a whole program, and one that captures nothing.
 #[derive(Args)]
+#[command(
+    help_template = "{about-with-newline}\n{usage-heading} {usage}\n\n{all-args}",
+    mut_args = reword_libtest_flag
+)]
 pub(crate) struct TestArguments {
     #[command(flatten)]
     pub(crate) libtest: libtest_mimic::Arguments,
@@ -77,5 +82,15 @@ impl TestArguments {
             .chain(&self.more)
             .cloned()
             .collect()
+    }
+}
+
+fn reword_libtest_flag(flag: Arg) -> Arg {
+    match flag.get_id().as_str() {
+        "nocapture" => flag
+            .alias("no-capture")
+            .help("Show each test's output as it comes"),
+        "show_output" | "unstable_flags" | "test" | "bench" => flag.hide(true),
+        _ => flag,
     }
 }

@@ -101,3 +101,15 @@ fn a_kernel_that_crashes_before_its_tests_fails() {
         .exits(1)
         .says(&["could not list its tests", "no RAM for the heap"]);
 }
+
+#[test]
+fn the_help_is_the_commands_own() {
+    for (command, about) in [
+        ("test", "Run the kernel tests"),
+        ("boot", "Boot any kernel"),
+    ] {
+        let usage = format!("Usage: runheap {command}");
+        let run = runheap(&[command, "--help"]).exits(0);
+        run.prints(&[about, &usage, "output as it comes", "--timeout"]);
+    }
+}
