@@ -41,6 +41,17 @@ impl SizeClass {
         Self(step_of((size - 1) / GRANULE) + MEDIUM_BIAS)
     }
 
+    /// The class of any `size` that has one.
+    #[inline]
+    pub(crate) const fn of(size: usize) -> Option<Self> {
+        match size {
+            0 => Some(Self(0)),
+            1..=SMALL_MAX => Some(Self::small(size)),
+            _ if size <= MEDIUM_MAX => Some(Self::medium(size)),
+            _ => None,
+        }
+    }
+
     /// The first `count` classes.
     pub(crate) fn first(count: usize) -> impl Iterator<Item = Self> {
         (0..count).map(Self)

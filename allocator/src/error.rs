@@ -12,6 +12,8 @@ pub enum AllocError {
     NoRoom,
     /// There is room, but the platform would not give its pages back.
     PagesRefused,
+    /// The heap was locked, and the request was one that does not wait.
+    Busy,
 }
 
 impl fmt::Display for AllocError {
@@ -19,6 +21,7 @@ impl fmt::Display for AllocError {
         f.write_str(match self {
             Self::NoRoom => "the heap has no room for the block",
             Self::PagesRefused => "the platform refused the pages for the block",
+            Self::Busy => "the heap is locked",
         })
     }
 }

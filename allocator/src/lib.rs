@@ -13,6 +13,8 @@ mod locked;
 mod runs;
 mod shared;
 mod slabs;
+#[cfg(target_has_atomic = "ptr")]
+mod smp;
 mod spin;
 mod stats;
 mod units;
@@ -23,5 +25,7 @@ pub use crate::error::{AllocError, Corruption, RegionError};
 pub use crate::heap::{Heap, region_size_for};
 pub use crate::locked::LockedHeap;
 pub use crate::shared::{ChunkSource, Grant, NoSource, Pinned, PressureHook, Purgeable, Source};
+#[cfg(target_has_atomic = "ptr")]
+pub use crate::smp::{CpuSlot, Cpus, SmpHeap};
 pub use crate::spin::Spin;
 pub use crate::stats::{PageStats, Stats};

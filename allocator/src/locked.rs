@@ -30,7 +30,7 @@ use crate::stats::Stats;
 ///
 /// // SAFETY: this runs once, and nothing else uses `MEMORY`.
 /// unsafe { HEAP.lock().init((&raw mut MEMORY).cast(), 1 << 16) };
-/// assert_eq!(HEAP.lock().size(), 1 << 16);
+/// assert_eq!(HEAP.lock().used(), 0);
 /// ```
 ///
 /// Without a source it dereferences to its mutex, so `lock()` gives the whole of `Heap`. With one

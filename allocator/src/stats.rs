@@ -58,3 +58,32 @@ pub struct PageStats {
     /// Volatile pages that were needed again.
     pub refaulted_pages: u64,
 }
+
+#[cfg(target_has_atomic = "ptr")]
+impl Stats {
+    /// Adds the statistics of another heap.
+    pub(crate) fn absorb(&mut self, other: Self) {
+        self.total_bytes += other.total_bytes;
+        self.live_bytes += other.live_bytes;
+        self.free_bytes += other.free_bytes;
+        self.metadata_bytes += other.metadata_bytes;
+        self.peak_live_bytes = self.peak_live_bytes.saturating_add(other.peak_live_bytes);
+        self.largest_free_bytes = self.largest_free_bytes.max(other.largest_free_bytes);
+        self.regions += other.regions;
+        self.source_chunks += other.source_chunks;
+        self.live_blocks += other.live_blocks;
+        self.allocations += other.allocations;
+        self.deallocations += other.deallocations;
+        self.failures += other.failures;
+        let (pages, other) = (&mut self.pages, other.pages);
+        pages.page_size = pages.page_size.max(other.page_size);
+        pages.active_pages += other.active_pages;
+        pages.clean_pages += other.clean_pages;
+        pages.dirty_pages += other.dirty_pages;
+        pages.volatile_pages += other.volatile_pages;
+        pages.advice_calls += other.advice_calls;
+        pages.advice_refusals += other.advice_refusals;
+        pages.purged_pages += other.purged_pages;
+        pages.refaulted_pages += other.refaulted_pages;
+    }
+}

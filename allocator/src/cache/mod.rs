@@ -21,6 +21,7 @@ use core::slice;
 
 pub(crate) use self::shape::Shape;
 use crate::class::{SMALL_CLASSES, SizeClass};
+use crate::error::{Corruption, ensure};
 use crate::units::{GRANULE, charge};
 
 type Slot = Option<NonNull<u8>>;
@@ -188,6 +189,18 @@ impl Cache {
         Some(Stack { ends, base })
     }
 
+    /// The blocks of `class`, once they are known to be neither null nor there twice.
+    pub(crate) fn checked_blocks(&self, class: SizeClass) -> Result<&[NonNull<u8>], Corruption> {
+        let slots = self.blocks(class);
+        let is_sound = |slots: &[Slot]| {
+            (0..slots.len()).all(|at| slots[at].is_some() && !slots[..at].contains(&slots[at]))
+        };
+        ensure(slots.is_some_and(is_sound), "Stacked", self.0.addr().get())?;
+        let slots = slots.unwrap_or_default();
+        // SAFETY: no slot is null, and one that is not has the layout of its pointer.
+        Ok(unsafe { slice::from_raw_parts(slots.as_ptr().cast(), slots.len()) })
+    }
+
     /// The blocks of `class`, or `None` if its stack is damaged.
     pub(crate) fn blocks(&self, class: SizeClass) -> Option<&[Slot]> {
         let Some(base) = self.base(class) else {
@@ -239,14 +252,43 @@ impl Stack<'_> {
         }
     }
 
+    /// Moves the latest blocks to the first of `slots`, in their order, and returns how many.
+    #[inline]
+    pub(crate) fn pop_into(&mut self, slots: &mut [MaybeUninit<NonNull<u8>>]) -> usize {
+        let count = slots.len().min(self.len());
+        // SAFETY: by *Stacked*, the `count` slots below `top` hold blocks.
+        unsafe {
+            self.ends.top = self.ends.top.sub(count);
+            ptr::copy_nonoverlapping(self.ends.top.cast(), slots.as_mut_ptr(), count);
+        }
+        count
+    }
+
+    /// Keeps all of `blocks` if there is room for them all, and returns whether it did.
+    ///
+    /// # Safety
+    /// They must be fit for the class by *Stacked*.
+    #[inline]
+    pub(crate) unsafe fn push_all(&mut self, blocks: &[NonNull<u8>]) -> bool {
+        // SAFETY: the slots from `top` to `end` are the stack's.
+        unsafe {
+            let fits = blocks.len() <= self.ends.end.offset_from_unsigned(self.ends.top);
+            if fits {
+                ptr::copy_nonoverlapping(blocks.as_ptr(), self.ends.top.cast(), blocks.len());
+                self.ends.top = self.ends.top.add(blocks.len());
+            }
+            fits
+        }
+    }
+
     /// Hands up to `count` of the oldest blocks to `take`, and forgets them.
     #[inline]
-    pub(crate) fn drain(&mut self, count: usize, take: impl FnOnce(&[NonNull<u8>])) {
+    pub(crate) fn drain(&mut self, count: usize, take: impl FnOnce(&mut [NonNull<u8>])) {
         let len = self.len();
         let count = count.min(len);
         // SAFETY: by *Stacked*, the first `len` slots hold blocks.
         unsafe {
-            take(slice::from_raw_parts(self.base.cast(), count));
+            take(slice::from_raw_parts_mut(self.base.cast(), count));
             ptr::copy(self.base.add(count), self.base, len - count);
             self.ends.top = self.base.add(len - count);
         }

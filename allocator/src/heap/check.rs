@@ -22,19 +22,13 @@ impl<A: Advice> Heap<A> {
         let mut idle = self.slabs.check(self.runs.chunks())?;
         idle += self.cache.table().map_or(0, |(_, len)| len);
         for class in SizeClass::first(self.cache.classes()) {
-            let blocks = self.cache.blocks(class).ok_or(Corruption {
-                invariant: "Stacked",
-                address: 0,
-            })?;
-            for (below, block) in blocks.iter().enumerate() {
-                let len = block.and_then(|block| self.cached_len(class, block));
-                let once = !blocks.iter().take(below).any(|other| other == block);
-                ensure(
-                    len.is_some() && once,
-                    "Stacked",
-                    block.map_or(0, |block| block.addr().get()),
-                )?;
-                idle += len.unwrap_or(0);
+            for &block in self.cache.checked_blocks(class)? {
+                let is_medium = class.index() >= SMALL_CLASSES;
+                let found = self
+                    .block_of(class, block)
+                    .filter(|&(_, padded)| padded == is_medium);
+                ensure(found.is_some(), "Stacked", block.addr().get())?;
+                idle += found.map_or(0, |(len, _)| len);
             }
         }
         // Only padding, and blocks that shrank inside a slab, hold bytes that are not charged.
@@ -47,8 +41,19 @@ impl<A: Advice> Heap<A> {
         )
     }
 
-    /// The true length of a cached block, or `None` if it can't be a block of `class`.
-    fn cached_len(&self, class: SizeClass, block: NonNull<u8>) -> Option<usize> {
+    /// Whether `block` can be a block of `class` that this heap has handed out. The heap must have
+    /// been audited.
+    #[cfg(target_has_atomic = "ptr")]
+    pub(crate) fn has_lent(&self, class: SizeClass, block: NonNull<u8>) -> bool {
+        let is_cached = self
+            .cache
+            .blocks(class)
+            .is_some_and(|blocks| blocks.contains(&Some(block)));
+        self.block_of(class, block).is_some() && !is_cached
+    }
+
+    /// The true length of `block` and whether it is padded, or `None` if it can't be of `class`.
+    fn block_of(&self, class: SizeClass, block: NonNull<u8>) -> Option<(usize, bool)> {
         let (addr, len) = (block.addr().get(), class.len());
         let chunk = self.runs.chunks().find(addr)?;
         let in_runs = addr >= chunk.base() && chunk.limit().saturating_sub(addr) >= len;
@@ -59,14 +64,13 @@ impl<A: Advice> Heap<A> {
             return None;
         }
         if let Some(held) = Slabs::taken_len(chunk, addr) {
-            return (held >= len).then_some(held);
+            return (held >= len).then_some((held, false));
         }
-        let marks = usize::from(class.index() >= SMALL_CLASSES);
         let inside = if len > GRANULE {
             chunk.count_edges(addr + GRANULE..=addr + len - GRANULE)
         } else {
             0
         };
-        (inside == marks).then_some(len)
+        (inside <= usize::from(class.index() >= SMALL_CLASSES)).then_some((len, inside == 1))
     }
 }

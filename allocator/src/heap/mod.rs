@@ -9,6 +9,8 @@
 //! Safe code can replace the heap inside a `LockedHeap` while its blocks live. So a block that is
 //! freed here may lie in no chunk, and then it is leaked.
 
+#[cfg(target_has_atomic = "ptr")]
+mod batch;
 mod check;
 mod compat;
 mod counters;
@@ -113,6 +115,12 @@ impl<A: Advice> Heap<A> {
     ) -> Result<(), RegionError> {
         // SAFETY: the caller's promise.
         unsafe { self.runs.add_chunk(start, len, Origin::Added, true) }
+    }
+
+    /// Whether [`add_region`](Self::add_region) could take these bytes, if they are enough.
+    #[cfg(target_has_atomic = "ptr")]
+    pub(crate) fn admits(&self, start: *mut u8, len: usize) -> Result<(), RegionError> {
+        self.runs.admits(start, len)
     }
 
     /// Allocates a block. A size of zero gets a real block, which must be freed like any other.

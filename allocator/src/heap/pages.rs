@@ -22,7 +22,7 @@ impl<A: Advice> Heap<A> {
         self.purged_bytes().wrapping_sub(before)
     }
 
-    fn purged_bytes(&self) -> usize {
+    pub(crate) fn purged_bytes(&self) -> usize {
         self.runs.ledger().map_or(0, |ledger| ledger.purged_bytes())
     }
 
@@ -54,19 +54,22 @@ impl<A: Advice> Heap<A> {
     /// # Errors
     /// If no cached block, and no free run with resident pages, fits.
     pub fn allocate_resident(&mut self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+        self.take_resident(layout)
+            .ok_or(AllocError::NoRoom)
+            .inspect_err(|_| self.count_failure())
+    }
+
+    pub(crate) fn take_resident(&mut self, layout: Layout) -> Option<NonNull<u8>> {
         if let Some(block) = self.allocate_cached(layout) {
-            return Ok(block);
+            return Some(block);
         }
         let (len, align) = (charge(layout.size()), layout.align());
         let block = self
             .runs
             .allocate_resident(len, align)
-            .or_else(|| self.take_from_any_slab(len, align));
-        let block = block
-            .ok_or(AllocError::NoRoom)
-            .inspect_err(|_| self.count_failure())?;
+            .or_else(|| self.take_from_any_slab(len, align))?;
         self.counters.allocated(len);
-        Ok(block)
+        Some(block)
     }
 
     /// Sets when pages go back without being asked, from the next free on. It means nothing in a

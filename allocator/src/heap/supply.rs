@@ -30,7 +30,7 @@ pub(crate) enum Effort {
 impl<A: Advice> Heap<A> {
     /// The size that policy goes by. A heap that has a source is not as full as it looks.
     #[inline]
-    fn nominal_size(&self) -> usize {
+    pub(crate) fn nominal_size(&self) -> usize {
         if self.runs.is_elastic() {
             self.size().saturating_mul(4)
         } else {
@@ -39,8 +39,13 @@ impl<A: Advice> Heap<A> {
     }
 
     #[inline]
-    fn is_roomy(&self) -> bool {
+    pub(super) fn is_roomy(&self) -> bool {
         self.cache.classes() == CLASSES && self.used() <= self.nominal_size() / 4
+    }
+
+    #[inline]
+    pub(crate) fn is_nearly_full(&self) -> bool {
+        self.used() >= self.nominal_size() / 4 * 3
     }
 
     /// Allocates when the cache has missed. It does not count a failure.
@@ -182,7 +187,7 @@ impl<A: Advice> Heap<A> {
         for round in 0..3 {
             let found = match error {
                 AllocError::NoRoom => self.runs.allocate_anywhere(len, align),
-                AllocError::PagesRefused => Err(error),
+                _ => Err(error),
             };
             match found {
                 Ok(block) => return Ok(block),
@@ -282,7 +287,7 @@ impl<A: Advice> Heap<A> {
                 if class.index() < SMALL_CLASSES {
                     return release_small(&mut self.slabs, &mut self.runs, blocks, class.len());
                 }
-                for &block in blocks {
+                for &mut block in blocks {
                     let addr = block.addr().get();
                     self.unmark(self.runs.chunks().of(addr), addr);
                     self.runs.release_block(block, class.len());
@@ -299,11 +304,11 @@ impl<A: Advice> Heap<A> {
     /// Replaces the cache, which is missing or outgrown, unless the heap is nearly full.
     #[cold]
     fn refit_cache(&mut self) {
-        let size = self.nominal_size();
-        if self.used() > size - size / 4 {
+        if self.is_nearly_full() {
             return;
         }
         self.flush();
+        let size = self.nominal_size();
         let size = 1 << (usize::BITS - 1 - (size | 1).leading_zeros());
         let shape = Shape::for_heap(size);
         if let Ok(table) = self.runs.allocate(Cache::table_len(shape), GRANULE) {
@@ -326,7 +331,7 @@ impl<A: Advice> Heap<A> {
 /// # Safety
 /// They must be blocks of `runs` that are charged `len`, and unused from now on.
 #[inline(never)]
-unsafe fn release_small(
+pub(super) unsafe fn release_small(
     slabs: &mut Slabs,
     runs: &mut Runs<impl Advice>,
     blocks: &[NonNull<u8>],

@@ -76,6 +76,19 @@ impl<A: Advice> Runs<A> {
         if bins > self.bins.count() { bins } else { 0 }
     }
 
+    /// Whether the bytes are a region at all, and one apart from the heap's.
+    pub(crate) fn admits(&self, start: *mut u8, len: usize) -> Result<(), RegionError> {
+        let last = len.checked_sub(1).ok_or(RegionError::TooSmall)?;
+        let last = start.addr().checked_add(last).ok_or(RegionError::Wraps)?;
+        if len > MAX_LEN {
+            return Err(RegionError::TooLarge);
+        }
+        if self.chunks.overlaps(start.addr(), last) {
+            return Err(RegionError::Overlaps);
+        }
+        Ok(())
+    }
+
     /// # Safety
     /// Unless this fails, the bytes must be the heap's alone for as long as it has the chunk, and
     /// zero if `zeroed`.
@@ -86,14 +99,7 @@ impl<A: Advice> Runs<A> {
         origin: Origin,
         zeroed: bool,
     ) -> Result<(), RegionError> {
-        let last = len.checked_sub(1).ok_or(RegionError::TooSmall)?;
-        let last = start.addr().checked_add(last).ok_or(RegionError::Wraps)?;
-        if len > MAX_LEN {
-            return Err(RegionError::TooLarge);
-        }
-        if self.chunks.overlaps(start.addr(), last) {
-            return Err(RegionError::Overlaps);
-        }
+        self.admits(start, len)?;
         let total = self.chunks.total().saturating_add(len);
         let bins = match origin {
             // Any sourced chunk can then take the table over from one that goes back.

@@ -55,6 +55,16 @@ impl State {
     }
 }
 
+/// Which CPUs' caches to drain.
+pub(crate) enum Reach {
+    /// The caller's, if it has not allocated since it was last asked.
+    Idle,
+    /// The caller's now, and the others' when they next free.
+    Here,
+    /// All that can be reached now.
+    Everywhere,
+}
+
 /// One or more [`Heap`]s behind locks. No method is called with a lock held.
 pub(crate) trait Shared: Sized {
     type Advice: Advice;
@@ -76,8 +86,8 @@ pub(crate) trait Shared: Sized {
         });
     }
 
-    /// Gives back what is cached in front of the heaps, as far as the caller can reach it.
-    fn drain_front(&self) {}
+    /// Gives back what is cached in front of the heaps.
+    fn drain_front(&self, _: Reach) {}
 
     /// Allocates, in every way that there is.
     fn allocate_block(&self, layout: Layout, zeroed: bool) -> Result<NonNull<u8>, AllocError>;
@@ -101,9 +111,13 @@ pub(crate) fn relieve<H: Shared, T>(
     {
         return Ok(done);
     }
+    // Another heap may have room, or another caller may have made some.
+    if let Some(done) = heap.find_in_heaps(|heap| attempt(heap, Effort::Usual).ok()) {
+        return Ok(done);
+    }
     let mut hook_calls = 0;
     let result = loop {
-        heap.drain_front();
+        heap.drain_front(Reach::Here);
         let mut could_fit = false;
         let done = heap.find_in_heaps(|heap| {
             could_fit |= layout.size() < heap.size();
@@ -227,14 +241,20 @@ pub(crate) fn release_empty_chunks(heap: &impl Shared, spare: Spare) -> usize {
 
 /// Gives back all that can go now, and returns its bytes.
 pub(crate) fn purge(heap: &impl Shared) -> usize {
-    heap.drain_front();
-    let mut bytes = 0;
-    heap.for_each_heap(|heap| bytes += heap.purge());
+    // Draining may cross the threshold, and what goes back then counts too.
+    let mut bytes = 0usize;
+    heap.for_each_heap(|heap| bytes = bytes.wrapping_sub(heap.purged_bytes()));
+    heap.drain_front(Reach::Everywhere);
+    heap.for_each_heap(|heap| {
+        heap.purge();
+        bytes = bytes.wrapping_add(heap.purged_bytes());
+    });
     bytes + release_empty_chunks(heap, Spare::Release)
 }
 
 /// Takes one step of decay in each heap, and returns the bytes that went back.
 pub(crate) fn decay(heap: &impl Shared) -> usize {
+    heap.drain_front(Reach::Idle);
     let (mut bytes, mut surplus) = (0, false);
     heap.for_each_heap(|heap| {
         bytes += heap.decay();

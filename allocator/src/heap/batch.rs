@@ -1,0 +1,86 @@
+//! Blocks in bulk, for the caches of an `SmpHeap`.
+//!
+//! The heap's own cache is where batches wait between CPUs: one that a consumer sheds is copied in
+//! whole, and copied out again for the producer, and no slab hears of it.
+
+use core::alloc::Layout;
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+
+use super::Heap;
+use super::supply::release_small;
+use crate::advice::Advice;
+use crate::class::{SMALL_CLASSES, SMALL_MAX, SizeClass};
+use crate::units::{GRANULE, charge};
+
+/// Small blocks in a batch that must be cut from the runs one by one.
+const PLAIN_BATCH: usize = 8;
+
+impl<A: Advice> Heap<A> {
+    /// Writes blocks of `class` to the first of `slots`, as many as come cheaply, and returns how
+    /// many. Each counts as allocated with the class's length.
+    #[inline]
+    pub(crate) fn take_batch(
+        &mut self,
+        class: SizeClass,
+        slots: &mut [MaybeUninit<NonNull<u8>>],
+    ) -> usize {
+        let mut count = self
+            .cache
+            .stack(class)
+            .map_or(0, |mut stack| stack.pop_into(slots));
+        if count == 0 && class.index() < SMALL_CLASSES && !self.is_roomy() && !self.is_nearly_full()
+        {
+            for slot in slots.iter_mut().take(PLAIN_BATCH) {
+                let Ok(block) = self.obtain(class.len(), GRANULE) else {
+                    break;
+                };
+                slot.write(block);
+                count += 1;
+            }
+        }
+        self.counters.allocations = self.counters.allocations.wrapping_add(count as u64);
+        self.counters.grew(count * class.len());
+        count
+    }
+
+    /// Frees those of `blocks` that lie in this heap, and returns the others.
+    ///
+    /// # Safety
+    /// Each must be a live block of some heap, allocated for `size`.
+    #[inline]
+    pub(crate) unsafe fn give_batch<'a>(
+        &mut self,
+        blocks: &'a mut [NonNull<u8>],
+        size: usize,
+    ) -> &'a mut [NonNull<u8>] {
+        let leading = blocks.iter().take_while(|&&block| self.owns(block)).count();
+        let mut owned = leading;
+        for index in leading..blocks.len() {
+            if self.owns(blocks[index]) {
+                blocks.swap(owned, index);
+                owned += 1;
+            }
+        }
+        let (own, others) = blocks.split_at_mut(owned);
+        // SAFETY: the caller's promise. By *Charged*, small blocks are fit for their class's stack.
+        unsafe {
+            if size > SMALL_MAX {
+                let layout = Layout::from_size_align_unchecked(size, 1);
+                own.iter().for_each(|&block| self.deallocate(block, layout));
+                return others;
+            }
+            let len = charge(size);
+            self.counters.deallocations = self.counters.deallocations.wrapping_add(owned as u64);
+            self.counters.shrank(owned * len);
+            if !self
+                .cache
+                .stack(SizeClass::small(len))
+                .is_some_and(|mut stack| stack.push_all(own))
+            {
+                release_small(&mut self.slabs, &mut self.runs, own, len);
+            }
+        }
+        others
+    }
+}
