@@ -1,5 +1,17 @@
 //! The heap, tested through its public API: properties against a shadow model, and named claims.
 
+mod fixture;
 mod model;
 
+mod advice;
+mod audit;
+mod bad_input;
+mod blocks;
+mod compat;
+mod growth;
+#[cfg(all(unix, target_pointer_width = "64"))]
+mod huge;
+mod pressure;
 mod properties;
+mod regions;
+mod threads;

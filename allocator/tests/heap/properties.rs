@@ -1,11 +1,11 @@
 //! The model, over heaps of every shape.
 
 use fastrand::Rng;
-use runheap::{Heap, LockedHeap, PurgePolicy};
+use runheap::{Advice, Heap, LockedHeap, NoAdvice, PurgePolicy, Spin};
 
 use crate::model::{
-    KIB, MAX_PAGE, MIB, Mix, Model, Op, Platform, Region, Subject, Temper, Via, for_seeds,
-    log_uniform,
+    KIB, MAX_PAGE, MIB, Mix, Model, Op, Platform, Region, Subject, Supplier, Temper, Terms, Via,
+    for_seeds, log_uniform,
 };
 
 /// Fills a heap until requests have failed for a while, then nearly empties it.
@@ -164,16 +164,17 @@ fn a_locked_heap_holds_as_a_global_allocator() {
     });
 }
 
-/// A heap with no memory yet, over a platform of any temper, with any policy.
-fn advised(rng: &mut Rng, page_size: usize) -> Model<Heap<Platform>> {
+fn any_platform(rng: &mut Rng, page_size: usize) -> Platform {
     let temper = Temper {
         refuse_purge_percent: [0, 10, 50][rng.usize(..3)],
         refuse_refault_percent: [0, 10, 50][rng.usize(..3)],
         zero_percent: 50,
         protect: true,
     };
-    let platform = Platform::new(page_size, temper, rng.u64(..));
-    let mut heap = Heap::with_advice(platform.clone());
+    Platform::new(page_size, temper, rng.u64(..))
+}
+
+fn any_policy(rng: &mut Rng) -> PurgePolicy {
     let eager = PurgePolicy::DEFAULT.floor_bytes(0).dirty_percent(0);
     let policies = [
         eager.max_slack_bytes(0),
@@ -181,7 +182,14 @@ fn advised(rng: &mut Rng, page_size: usize) -> Model<Heap<Platform>> {
         PurgePolicy::DEFAULT,
         PurgePolicy::MANUAL,
     ];
-    heap.set_purge_policy(policies[rng.usize(..4)]);
+    policies[rng.usize(..4)]
+}
+
+/// A heap with no memory yet, over a platform of any temper, with any policy.
+fn advised(rng: &mut Rng, page_size: usize) -> Model<Heap<Platform>> {
+    let platform = any_platform(rng, page_size);
+    let mut heap = Heap::with_advice(platform.clone());
+    heap.set_purge_policy(any_policy(rng));
     Model::new(heap, Some(platform))
 }
 
@@ -226,4 +234,53 @@ fn growing_heaps_hold_over_hostile_advice_with_4_kib_pages() {
 #[test]
 fn growing_heaps_hold_over_hostile_advice_with_16_kib_pages() {
     growing_advised_heaps_hold(16 * KIB);
+}
+
+/// Drives a heap that has only what a source of any terms gives it, and perhaps a few regions.
+fn sourced_heap_holds(
+    rng: &mut Rng,
+    advice: impl Advice,
+    platform: Option<Platform>,
+    lengthen_percent: u32,
+) {
+    let terms = Terms {
+        refuse_percent: [0, 20, 60][rng.usize(..3)],
+        generous_percent: [0, 50, 100][rng.usize(..3)],
+        lengthen_percent,
+        budget: (96 * KIB) << rng.u32(..7),
+    };
+    let supplier = Supplier::new(terms, platform.clone(), rng.u64(..));
+    let heap = LockedHeap::<Spin, _, _>::with_parts(advice, supplier.clone());
+    heap.set_purge_policy(any_policy(rng));
+    let mut model = Model::new(heap, platform).with_supplier(supplier);
+    let growth = [0, 0, 300, 16 * KIB][rng.usize(..4)];
+    // With few blocks, chunks come and go all the time, the last one included.
+    model.run(
+        rng,
+        Mix::up_to(terms.budget / 4).allocating(40).growing(growth),
+        400,
+    );
+    breathe(&mut model, rng, Mix::up_to(terms.budget / 4));
+    model.run(rng, Mix::up_to(4 * KIB).growing(growth), 400);
+    model.finish(rng);
+}
+
+#[test]
+fn heaps_hold_over_a_source_that_refuses() {
+    for_seeds(12, |rng| sourced_heap_holds(rng, NoAdvice, None, 0));
+}
+
+#[test]
+fn heaps_hold_over_a_source_that_lengthens_its_chunks() {
+    for_seeds(12, |rng| sourced_heap_holds(rng, NoAdvice, None, 80));
+}
+
+#[test]
+fn heaps_hold_over_a_source_and_hostile_advice_with_both_page_sizes() {
+    for_seeds(5, |rng| {
+        for (page_size, lengthen_percent) in [(4, 0), (4, 80), (16, 0), (16, 80)] {
+            let platform = any_platform(rng, page_size * KIB);
+            sourced_heap_holds(rng, platform.clone(), Some(platform), lengthen_percent);
+        }
+    });
 }

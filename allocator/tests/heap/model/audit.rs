@@ -3,7 +3,7 @@
 use std::alloc::Layout;
 
 use super::shadow::charge;
-use super::{GRANULE, MIB, Model, Platform, Region, Subject, WORD};
+use super::{GRANULE, MIB, Model, Platform, Region, Subject, Supplier, Trade, WORD};
 
 /// Below this size a heap has no slabs and pads no blocks, so the shadow knows all its free bytes.
 const TRANSPARENT_BELOW: usize = 8 * MIB;
@@ -32,30 +32,41 @@ impl<S: Subject> Model<S> {
     /// Asserts all that must hold between two steps.
     pub(super) fn audit(&mut self) {
         self.regions().for_each(Region::assert_guards);
-        let heap = self.subject.as_mut().unwrap().heap();
-        if let Err(corruption) = heap.check() {
+        self.supplier.iter().for_each(Supplier::assert_guards);
+        let trade = self.trade_now();
+        let subject = self.subject.as_mut().unwrap();
+        if let Err(corruption) = subject.check() {
             panic!("{corruption}");
         }
-        let (stats, live) = (heap.stats(), self.shadow.live_bytes());
+        let (stats, live) = (subject.stats(), self.shadow.live_bytes());
 
-        let mut size = self.added.iter().map(Region::len).sum();
-        if let Some(init) = &self.init {
-            let at = init.addresses();
-            let bottom = at.start.next_multiple_of(WORD);
-            assert_eq!((heap.bottom().addr(), heap.top().addr()), (bottom, at.end));
-            size += (at.end - bottom) / WORD * WORD;
-        }
-        assert_eq!(
-            (heap.size(), heap.used(), heap.free()),
-            (size, live, size - live)
+        let init = self.init.as_ref().map_or(0..0, Region::addresses);
+        let bottom = init.start.next_multiple_of(WORD);
+        let size = (init.end - bottom) / WORD * WORD
+            + self.added.iter().map(Region::len).sum::<usize>()
+            + trade.held_bytes;
+        subject.with_heap(|heap| {
+            assert_eq!(
+                (heap.bottom().addr(), heap.top().addr()),
+                (bottom, init.end)
+            );
+            assert_eq!(
+                (heap.size(), heap.used(), heap.free()),
+                (size, live, size - live)
+            );
+        });
+        assert_eq!(stats.source_chunks, trade.held_chunks);
+        assert!(
+            trade.requests <= self.trade.requests + 1,
+            "a request asked the source twice"
         );
-        drop(heap);
+        self.trade = trade;
         assert_eq!((stats.total_bytes, stats.live_bytes), (size, live));
         assert_eq!(live + stats.free_bytes + stats.metadata_bytes, size);
         assert!(stats.largest_free_bytes <= stats.free_bytes);
         // An `init` region may still be too short to be in use.
         let unborn = self.init.as_ref().is_some_and(|init| init.len() < 100);
-        let regions = self.regions().count();
+        let regions = self.regions().count() + trade.held_chunks;
         assert!(stats.regions == regions || (unborn && stats.regions == regions - 1));
 
         let counts = &mut self.counts;
@@ -110,8 +121,21 @@ impl<S: Subject> Model<S> {
         refusals.is_some_and(|refusals| refusals > self.stats.pages.advice_refusals)
     }
 
-    /// Asserts that the platform has not been called since the last audit.
+    fn trade_now(&self) -> Trade {
+        self.supplier
+            .as_ref()
+            .map(Supplier::trade)
+            .unwrap_or_default()
+    }
+
+    /// Whether the source has refused a chunk since the last audit.
+    pub(super) fn was_denied(&self) -> bool {
+        self.trade_now().refusals > self.trade.refusals
+    }
+
+    /// Asserts that neither the platform nor the source has been called since the last audit.
     pub(super) fn assert_no_calls(&self) {
+        assert_eq!(self.trade_now(), self.trade);
         if let Some(platform) = &self.platform {
             assert_eq!(platform.tally().calls, self.stats.pages.advice_calls);
         }
@@ -128,7 +152,13 @@ impl<S: Subject> Model<S> {
             needed > largest,
             "{layout:?} failed with a run of {largest} free"
         );
-        if self.stats.total_bytes < TRANSPARENT_BELOW {
+        if self.supplier.is_some() {
+            let hopeless = runheap::region_size_for(layout).is_none();
+            assert!(
+                self.was_denied() || hopeless,
+                "{layout:?} failed though the source would give"
+            );
+        } else if self.stats.total_bytes < TRANSPARENT_BELOW {
             let gaps = self
                 .regions()
                 .map(|region| self.shadow.longest_gap(region.addresses()));
@@ -143,11 +173,16 @@ impl<S: Subject> Model<S> {
 
     /// Asserts that a purge or a step of decay gave back the `bytes` that it says it did.
     pub(super) fn audit_purge(&mut self, bytes: usize, all: bool) {
-        let (before, now) = (self.stats.pages, self.subject().heap().stats().pages);
-        assert_eq!(
-            bytes,
-            (now.purged_pages - before.purged_pages) as usize * now.page_size
-        );
+        let (before, now) = (self.stats.pages, self.subject().stats().pages);
+        let purged = (now.purged_pages - before.purged_pages) as usize * now.page_size;
+        let released = self.trade_now().released_bytes - self.trade.released_bytes;
+        // Of a chunk that goes back, only the dirty pages count, if the heap knows which they are.
+        let least = if self.platform.is_some() {
+            purged
+        } else {
+            released
+        };
+        assert!((least..=purged + released).contains(&bytes));
         assert!(!all || now.dirty_pages == 0 || self.was_refused());
     }
 }

@@ -14,6 +14,7 @@ mod platform;
 mod region;
 mod shadow;
 mod subject;
+mod supplier;
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
@@ -25,8 +26,9 @@ use self::audit::Counts;
 pub use self::op::{Mix, Op, Via, log_uniform};
 pub use self::platform::{Platform, Temper};
 pub use self::region::{MAX_PAGE, Region};
-use self::shadow::Shadow;
+pub use self::shadow::Shadow;
 pub use self::subject::Subject;
+pub use self::supplier::{Supplier, Terms, Trade};
 
 pub const WORD: usize = size_of::<usize>();
 pub const GRANULE: usize = 2 * WORD;
@@ -68,12 +70,15 @@ pub struct Model<S: Subject = Heap> {
     /// `None` only in the middle of a move.
     subject: Option<Box<S>>,
     platform: Option<Platform>,
+    supplier: Option<Supplier>,
     init: Option<Region>,
     added: Vec<Region>,
     shadow: Shadow,
     counts: Counts,
     /// The statistics after the last step.
     stats: Stats,
+    /// The supplier's counts after the last step.
+    trade: Trade,
     /// How many steps have begun, and the latest.
     latest: (usize, Option<Op>),
 }
@@ -91,21 +96,32 @@ impl<S: Subject> Model<S> {
         let mut model = Self {
             subject: Some(Box::new(subject)),
             platform,
+            supplier: None,
             init: None,
             added: Vec::new(),
             shadow: Shadow::default(),
             counts: Counts::default(),
             stats: Stats::default(),
+            trade: Trade::default(),
             latest: (0, None),
         };
         model.audit();
         model
     }
 
+    /// Says that the heap grows from `supplier`.
+    pub fn with_supplier(mut self, supplier: Supplier) -> Self {
+        self.supplier = Some(supplier);
+        self
+    }
+
     pub fn with_init(mut self, region: Region) -> Self {
         self.govern(&region);
         // SAFETY: the model keeps the region for as long as the heap.
-        unsafe { self.subject().heap().init(region.start(), region.len()) };
+        let init = |heap: &mut Heap<_>| unsafe { heap.init(region.start(), region.len()) };
+        self.subject()
+            .with_heap(init)
+            .expect("this kind of heap has no `init`");
         self.init = Some(region);
         self.audit();
         self
@@ -163,7 +179,10 @@ impl<S: Subject> Model<S> {
                 if let Some(layout) = self.free(block) {
                     self.audit();
                     let met = self.allocate(layout, Via::Allocate);
-                    assert!(met || self.was_refused(), "{layout:?} was just freed");
+                    assert!(
+                        met || self.was_refused() || self.was_denied(),
+                        "{layout:?} was just freed"
+                    );
                 }
             }
             Op::Reallocate { block, size } => self.reallocate(block, size),
@@ -191,7 +210,8 @@ impl<S: Subject> Model<S> {
         self.audit();
     }
 
-    /// Frees every block, and asserts that the largest block that ever fitted fits again.
+    /// Frees every block. Asserts that the largest block that ever fitted fits again, or that every
+    /// chunk goes back to its source.
     pub fn finish(mut self, rng: &mut Rng) {
         while self.shadow.len() > 0 {
             self.apply(Op::Free {
@@ -201,7 +221,7 @@ impl<S: Subject> Model<S> {
         if let Some(platform) = &self.platform {
             platform.refuse(0, 0);
         }
-        if let size @ 1.. = self.counts.largest {
+        if let (size @ 1.., None) = (self.counts.largest, &self.supplier) {
             self.apply(Op::Allocate {
                 size,
                 align_log2: 0,
@@ -216,13 +236,11 @@ impl<S: Subject> Model<S> {
             self.apply(Op::Free { block: 0 });
         }
         self.apply(Op::Purge);
+        assert_eq!(self.stats.source_chunks, 0);
     }
 
     fn allocate(&mut self, layout: Layout, via: Via) -> bool {
-        let block = match via {
-            Via::Resident => self.subject().heap().allocate_resident(layout).ok(),
-            _ => self.subject().allocate(layout, via == Via::Zeroed),
-        };
+        let block = self.subject().allocate(layout, via);
         if via == Via::Resident {
             self.assert_no_calls();
         }
@@ -253,6 +271,13 @@ impl<S: Subject> Model<S> {
     }
 
     fn reallocate(&mut self, age: usize, size: usize) {
+        if self
+            .shadow
+            .get(age)
+            .is_some_and(|old| !S::allows_resize(old.layout, size))
+        {
+            return;
+        }
         let Some(old) = self.shadow.remove(age) else {
             return;
         };
@@ -290,19 +315,21 @@ impl<S: Subject> Model<S> {
         self.govern(&region);
         self.init = Some(region);
         // SAFETY: the bytes follow the `init` region, in the same allocation.
-        unsafe { self.subject().heap().extend(by) };
+        self.subject().with_heap(|heap| unsafe { heap.extend(by) });
     }
 
     fn add_region(&mut self, offset: usize, len: usize, zeroed: bool) {
         let mut region = Region::new(offset, len, 0);
         // SAFETY: the model keeps the region for as long as the heap, unless it is refused.
         let added = unsafe {
-            if zeroed {
+            let as_zeroed = |heap: &mut Heap<_>| {
                 region.zero();
-                self.subject().heap().add_zeroed_region(region.start(), len)
-            } else {
-                self.subject().heap().add_region(region.start(), len)
-            }
+                heap.add_zeroed_region(region.start(), len)
+            };
+            let added = zeroed
+                .then(|| self.subject().with_heap(as_zeroed))
+                .flatten();
+            added.unwrap_or_else(|| self.subject().add_region(region.start(), len))
         };
         match added {
             Ok(()) => {
@@ -336,7 +363,11 @@ impl<S: Subject> Model<S> {
     /// Asserts that a new block lies inside one region, on resident pages.
     fn audit_place(&self, block: NonNull<u8>, layout: Layout) {
         let at = block.addr().get()..block.addr().get() + shadow::charge(layout.size());
-        let mut regions = self.regions().map(Region::addresses);
+        let sourced = self
+            .supplier
+            .as_ref()
+            .and_then(|supplier| supplier.chunk_at(at.start));
+        let mut regions = self.regions().map(Region::addresses).chain(sourced);
         assert!(
             regions.any(|region| region.start <= at.start && at.end <= region.end),
             "{at:#x?} is not inside one region"

@@ -1,58 +1,82 @@
 //! What the model drives: a heap, bare or wrapped.
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::ops::DerefMut;
 use std::ptr::NonNull;
 
-use runheap::{Advice, Heap, LockedHeap, Spin};
+use runheap::{Advice, Corruption, Heap, LockedHeap, NoSource, RegionError, Spin, Stats};
 
-/// A heap, and the calls that a wrapper may have its own versions of.
+use super::{Supplier, Via};
+
+/// The calls that every kind of heap has. Each is as safe as the method of `Heap` that it stands for.
 pub trait Subject {
     type Advice: Advice;
 
-    fn heap(&mut self) -> impl DerefMut<Target = Heap<Self::Advice>>;
-
-    fn allocate(&mut self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>>;
-
-    /// # Safety
-    /// As for [`Heap::deallocate`].
+    /// Runs `f` on the bare heap, if this kind of heap lets its user at it.
+    fn with_heap<T>(&mut self, f: impl FnOnce(&mut Heap<Self::Advice>) -> T) -> Option<T>;
+    fn allocate(&mut self, layout: Layout, via: Via) -> Option<NonNull<u8>>;
     unsafe fn deallocate(&mut self, block: NonNull<u8>, layout: Layout);
-
-    /// # Safety
-    /// As for [`Heap::reallocate`].
     unsafe fn reallocate(
         &mut self,
         block: NonNull<u8>,
         old: Layout,
         size: usize,
     ) -> Option<NonNull<u8>>;
+    unsafe fn add_region(&mut self, start: *mut u8, len: usize) -> Result<(), RegionError>;
+    fn purge(&mut self) -> usize;
+    fn decay(&mut self) -> usize;
+    fn stats(&self) -> Stats;
+    fn check(&self) -> Result<(), Corruption>;
 
-    fn purge(&mut self) -> usize {
-        self.heap().purge()
+    /// Whether `reallocate` may be asked to give a block of layout `old` this `size`.
+    fn allows_resize(_old: Layout, _size: usize) -> bool {
+        true
     }
+}
 
-    fn decay(&mut self) -> usize {
-        self.heap().decay()
-    }
+/// The methods that go straight to those of the same name.
+macro_rules! forward {
+    () => {
+        unsafe fn add_region(&mut self, start: *mut u8, len: usize) -> Result<(), RegionError> {
+            // SAFETY: the caller's promise.
+            unsafe { Self::add_region(self, start, len) }
+        }
+
+        fn purge(&mut self) -> usize {
+            Self::purge(self)
+        }
+
+        fn decay(&mut self) -> usize {
+            Self::decay(self)
+        }
+
+        fn stats(&self) -> Stats {
+            Self::stats(self)
+        }
+
+        fn check(&self) -> Result<(), Corruption> {
+            Self::check(self)
+        }
+    };
 }
 
 impl<A: Advice> Subject for Heap<A> {
     type Advice = A;
 
-    fn heap(&mut self) -> impl DerefMut<Target = Self> {
-        self
+    fn with_heap<T>(&mut self, f: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        Some(f(self))
     }
 
-    fn allocate(&mut self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
-        match zeroed {
-            true => self.allocate_zeroed(layout).ok(),
-            false => Heap::allocate(self, layout).ok(),
+    fn allocate(&mut self, layout: Layout, via: Via) -> Option<NonNull<u8>> {
+        match via {
+            Via::Allocate => Self::allocate(self, layout).ok(),
+            Via::Zeroed => self.allocate_zeroed(layout).ok(),
+            Via::Resident => self.allocate_resident(layout).ok(),
         }
     }
 
     unsafe fn deallocate(&mut self, block: NonNull<u8>, layout: Layout) {
         // SAFETY: the caller's promise.
-        unsafe { Heap::deallocate(self, block, layout) }
+        unsafe { Self::deallocate(self, block, layout) }
     }
 
     unsafe fn reallocate(
@@ -62,48 +86,66 @@ impl<A: Advice> Subject for Heap<A> {
         size: usize,
     ) -> Option<NonNull<u8>> {
         // SAFETY: the caller's promise.
-        unsafe { Heap::reallocate(self, block, old, size) }.ok()
+        unsafe { Self::reallocate(self, block, old, size) }.ok()
     }
+
+    forward!();
 }
 
-/// `GlobalAlloc` forbids a size of zero, and one that makes no layout; those go to the heap inside.
-impl<A: Advice> Subject for LockedHeap<Spin, A> {
+/// The methods of a heap that is driven through `GlobalAlloc`, which forbids a size of zero.
+macro_rules! global {
+    () => {
+        fn allocate(&mut self, layout: Layout, via: Via) -> Option<NonNull<u8>> {
+            // SAFETY: the size is not zero.
+            unsafe {
+                match via {
+                    Via::Resident => self.allocate_resident(layout).ok(),
+                    _ if layout.size() == 0 => Self::allocate(self, layout).ok(),
+                    Via::Allocate => NonNull::new(self.alloc(layout)),
+                    Via::Zeroed => NonNull::new(self.alloc_zeroed(layout)),
+                }
+            }
+        }
+
+        unsafe fn deallocate(&mut self, block: NonNull<u8>, layout: Layout) {
+            // SAFETY: the caller's promise.
+            unsafe { self.dealloc(block.as_ptr(), layout) }
+        }
+
+        unsafe fn reallocate(
+            &mut self,
+            block: NonNull<u8>,
+            old: Layout,
+            size: usize,
+        ) -> Option<NonNull<u8>> {
+            // SAFETY: the caller's promise.
+            NonNull::new(unsafe { self.realloc(block.as_ptr(), old, size) })
+        }
+
+        fn allows_resize(old: Layout, size: usize) -> bool {
+            size > 0 && Layout::from_size_align(size, old.align()).is_ok()
+        }
+
+        forward!();
+    };
+}
+
+impl<A: Advice> Subject for LockedHeap<Spin, A, NoSource> {
     type Advice = A;
 
-    fn heap(&mut self) -> impl DerefMut<Target = Heap<A>> {
-        self.lock()
+    fn with_heap<T>(&mut self, f: impl FnOnce(&mut Heap<A>) -> T) -> Option<T> {
+        Some(f(&mut self.lock()))
     }
 
-    fn allocate(&mut self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>> {
-        if layout.size() == 0 {
-            return Subject::allocate(&mut *self.lock(), layout, zeroed);
-        }
-        // SAFETY: the size is not zero.
-        NonNull::new(unsafe {
-            match zeroed {
-                true => self.alloc_zeroed(layout),
-                false => self.alloc(layout),
-            }
-        })
+    global!();
+}
+
+impl<A: Advice> Subject for LockedHeap<Spin, A, Supplier> {
+    type Advice = A;
+
+    fn with_heap<T>(&mut self, _: impl FnOnce(&mut Heap<A>) -> T) -> Option<T> {
+        None
     }
 
-    unsafe fn deallocate(&mut self, block: NonNull<u8>, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { self.dealloc(block.as_ptr(), layout) }
-    }
-
-    unsafe fn reallocate(
-        &mut self,
-        block: NonNull<u8>,
-        old: Layout,
-        size: usize,
-    ) -> Option<NonNull<u8>> {
-        // SAFETY: the caller's promise, and `realloc` gets only sizes that it allows.
-        unsafe {
-            if size == 0 || Layout::from_size_align(size, old.align()).is_err() {
-                return self.lock().reallocate(block, old, size).ok();
-            }
-            NonNull::new(self.realloc(block.as_ptr(), old, size))
-        }
-    }
+    global!();
 }
