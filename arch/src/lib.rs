@@ -8,7 +8,8 @@
 //! | `panic-handler` | A panic handler that sends the runner the message and a backtrace |
 //! | `hosted` | Page advice and a chunk source for a Unix process |
 //!
-//! The first two act on bare-metal targets only.
+//! The first two act on bare-metal targets only. There, `IrqSpin`, a lock that masks interrupts,
+//! needs no feature.
 
 #![no_std]
 
@@ -19,7 +20,15 @@ pub mod hosted;
 pub mod x86_64;
 
 #[cfg(all(feature = "boot", target_os = "none", target_arch = "x86_64"))]
-pub use self::x86_64::{Boot, Clock};
+pub use self::x86_64::{Boot, Clock, KernelCpus};
+
+#[cfg(all(target_os = "none", target_arch = "x86_64"))]
+mod irq_spin;
+#[cfg(all(target_os = "none", target_arch = "x86_64"))]
+mod mask;
+
+#[cfg(all(target_os = "none", target_arch = "x86_64"))]
+pub use self::irq_spin::IrqSpin;
 
 /// Names the kernel's main function, a `fn(Boot)`. The run passes if it returns.
 #[cfg(all(feature = "boot", target_os = "none"))]

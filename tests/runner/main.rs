@@ -11,4 +11,5 @@ mod harness;
 mod process;
 #[cfg(unix)]
 mod setup;
+mod smp;
 mod support;

@@ -39,9 +39,21 @@ impl Clock {
         let nanos = elapsed * 1_000_000_000 / u128::from(self.cycles_per_second);
         (result, Duration::from_nanos(nanos as u64))
     }
+
+    /// Waits for at least `time`, without halting.
+    pub fn spin_for(&self, time: Duration) {
+        let wanted = time
+            .as_nanos()
+            .saturating_mul(self.cycles_per_second.into())
+            / 1_000_000_000;
+        let start = cycles();
+        while u128::from(cycles().wrapping_sub(start)) < wanted {
+            super::tlb::answer();
+        }
+    }
 }
 
-fn cycles() -> u64 {
+pub(super) fn cycles() -> u64 {
     // SAFETY: every 64-bit CPU has the counter, and ring 0 may always read it.
     unsafe { core::arch::x86_64::_rdtsc() }
 }

@@ -1,4 +1,4 @@
-//! Exceptions and unexpected interrupts. Each ends the run with a report of what and where.
+//! The way in for every vector. What no handler takes ends the run, with a report of what and where.
 
 use core::arch::global_asm;
 use core::{fmt, iter};
@@ -6,11 +6,10 @@ use core::{fmt, iter};
 use spin::Once;
 use x86_64::VirtAddr;
 use x86_64::instructions::port::Port;
-use x86_64::registers::control::Cr2;
 use x86_64::structures::DescriptorTablePointer;
 use x86_64::structures::idt::{Entry, ExceptionVector as Vector, PageFaultErrorCode};
 
-use super::backtrace;
+use super::interrupts::{self, Interrupted};
 use super::layout::{self, Stack};
 
 const STUB_BYTES: u64 = 16;
@@ -22,23 +21,25 @@ global_asm!(
     include_str!("exceptions.s"),
     STUB_BYTES = const STUB_BYTES,
     WITH_ERROR_CODE = const WITH_ERROR_CODE,
-    report = sym report,
+    handle = sym handle,
     options(att_syntax),
 );
 
 /// What the stub and the CPU pushed, from the top of the stack.
 #[repr(C)]
 struct Exception {
+    cr2: u64,
     rbp: usize,
+    _saved: [u64; 10],
     vector: u64,
     error_code: u64,
     rip: usize,
-    _cs: u64,
-    _rflags: u64,
+    cs: u64,
+    rflags: u64,
     rsp: u64,
 }
 
-/// Routes every vector to [`report`]. The segments must be in place.
+/// Routes every vector to [`handle`]. The segments must be in place.
 pub(super) fn install() {
     static IDT: Once<[Entry<extern "C" fn()>; 256]> = Once::new();
 
@@ -64,7 +65,6 @@ fn gate(vector: u8) -> Entry<extern "C" fn()> {
     let stubs = VirtAddr::from_ptr(&raw const __runheap_exception_stubs);
     let stack = match Vector::try_from(vector) {
         Ok(Vector::Double) => Some(Stack::DoubleFault),
-        Ok(Vector::NonMaskableInterrupt) => Some(Stack::Nmi),
         Ok(Vector::MachineCheck) => Some(Stack::MachineCheck),
         _ => None,
     };
@@ -73,20 +73,29 @@ fn gate(vector: u8) -> Entry<extern "C" fn()> {
     // SAFETY: this is the address of the vector's own stub.
     let options = unsafe { entry.set_handler_addr(stubs + STUB_BYTES * u64::from(vector)) };
     if let Some(stack) = stack {
-        // SAFETY: `gdt::install` put this stack in the table, and no other vector uses it.
+        // SAFETY: `Segments::install` puts this stack in the table, and no other vector uses it.
         unsafe { options.set_stack_index(stack.table_index()) };
     }
     entry
 }
 
-extern "C" fn report(exception: &Exception) -> ! {
-    let frames = iter::once(exception.rip).chain(backtrace::callers(exception.rbp));
-    runheap_guest::report_fault(exception, frames)
+extern "C" fn handle(exception: &Exception) {
+    let at = Interrupted {
+        rip: exception.rip,
+        rbp: exception.rbp,
+        rsp: exception.rsp as usize,
+        cs: exception.cs as u16,
+        rflags: exception.rflags,
+    };
+    let (vector, cr2) = (exception.vector as u8, exception.cr2 as usize);
+    if !interrupts::dispatch(vector, exception.error_code, cr2, &at) {
+        runheap_guest::report_fault(exception, iter::once(at.rip).chain(at.callers()));
+    }
 }
 
 impl fmt::Display for Exception {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let address = Cr2::read_raw();
+        let address = self.cr2;
         match Vector::try_from(self.vector as u8) {
             // An overflow is mostly a double fault, as the page fault's own frame can't be pushed.
             Ok(Vector::Page | Vector::Double) if layout::is_stack_guard(address) => {

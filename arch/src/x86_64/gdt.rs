@@ -1,35 +1,47 @@
-//! The boot CPU's segments, which in long mode matter only for its emergency stacks.
+//! A CPU's segments, which in long mode matter only for its emergency stacks.
 
-use spin::Once;
+use x86_64::VirtAddr;
 use x86_64::instructions::segmentation::{CS, SS, Segment};
 use x86_64::instructions::tables::load_tss;
 use x86_64::structures::gdt::{Descriptor, GlobalDescriptorTable};
 use x86_64::structures::tss::TaskStateSegment;
 
 use super::layout::Stack;
+use super::percpu::CpuId;
 
-/// # Safety
-/// Called once, on the boot CPU.
-pub(super) unsafe fn install() {
-    static TSS: Once<TaskStateSegment> = Once::new();
-    static GDT: Once<GlobalDescriptorTable> = Once::new();
+/// Each CPU keeps these in the outermost frame of its stack.
+pub(super) struct Segments {
+    tss: TaskStateSegment,
+    gdt: GlobalDescriptorTable,
+}
 
-    let mut tss = TaskStateSegment::new();
-    for stack in Stack::EMERGENCY {
-        tss.interrupt_stack_table[usize::from(stack.table_index())] = stack.top();
+impl Segments {
+    pub(super) const fn new() -> Self {
+        Self {
+            tss: TaskStateSegment::new(),
+            gdt: GlobalDescriptorTable::new(),
+        }
     }
 
-    let mut gdt = GlobalDescriptorTable::new();
-    let code = gdt.append(Descriptor::kernel_code_segment());
-    let data = gdt.append(Descriptor::kernel_data_segment());
-    let task = gdt.append(Descriptor::tss_segment(TSS.call_once(|| tss)));
-    GDT.call_once(|| gdt).load();
+    /// # Safety
+    /// `cpu` is the current CPU, and `self` is left alone from now until that CPU is reset.
+    pub(super) unsafe fn install(&mut self, cpu: CpuId) {
+        for stack in Stack::EMERGENCY {
+            self.tss.interrupt_stack_table[usize::from(stack.table_index())] =
+                VirtAddr::new(stack.range(cpu.index()).end);
+        }
+        let code = self.gdt.append(Descriptor::kernel_code_segment());
+        let data = self.gdt.append(Descriptor::kernel_data_segment());
 
-    // SAFETY: each selector names a descriptor of the right kind in the table just loaded, and no
-    // other CPU has loaded this task state segment.
-    unsafe {
-        CS::set_reg(code);
-        SS::set_reg(data);
-        load_tss(task);
+        // SAFETY: the caller keeps both tables in place. Each selector names a descriptor of the
+        // right kind, and no other CPU has loaded this task state segment.
+        unsafe {
+            let task = Descriptor::tss_segment_unchecked(&raw const self.tss);
+            let task = self.gdt.append(task);
+            self.gdt.load_unsafe();
+            CS::set_reg(code);
+            SS::set_reg(data);
+            load_tss(task);
+        }
     }
 }

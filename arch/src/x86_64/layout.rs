@@ -11,6 +11,12 @@ pub(super) const WINDOW: VirtAddr = VirtAddr::new(0xffff_8000_0000_0000);
 /// How much of the window is there from the first instruction of Rust.
 pub(super) const EARLY_WINDOW_BYTES: u64 = 4 << 30;
 
+/// The physical page in which the other CPUs start, in real mode.
+pub(super) const TRAMPOLINE: u64 = 0x8000;
+/// Where their stacks are mapped.
+const STACKS: Range<u64> = 0xffff_ff00_0000_0000..0xffff_ff00_0400_0000;
+const STACKS_STRIDE: u64 = 1 << 20;
+
 /// A pointer to physical memory, through the window.
 pub(super) fn window<T>(address: PhysAddr) -> *mut T {
     core::ptr::with_exposed_provenance_mut((WINDOW + address.as_u64()).as_u64() as usize)
@@ -38,18 +44,21 @@ pub(super) fn read_only() -> Range<u64> {
     symbol!(__text_start)..symbol!(__data_start)
 }
 
-/// The boot CPU's stacks, in order of address. Each has a guard page below it.
+/// A CPU's stacks, in order of address. Each has a guard page below it.
+///
+/// An NMI has none. It may take a page fault, whose return lets the next NMI in, and that one would
+/// start at the top of the same stack again.
 #[derive(Clone, Copy)]
 pub(super) enum Stack {
     Main,
     DoubleFault,
-    Nmi,
     MachineCheck,
 }
 
 impl Stack {
+    pub(super) const ALL: [Self; 3] = [Self::Main, Self::DoubleFault, Self::MachineCheck];
     /// Those of the exceptions that may come when the current stack is unusable.
-    pub(super) const EMERGENCY: [Self; 3] = [Self::DoubleFault, Self::Nmi, Self::MachineCheck];
+    pub(super) const EMERGENCY: [Self; 2] = [Self::DoubleFault, Self::MachineCheck];
     pub(super) const TOTAL_BYTES: u64 = Self::MachineCheck.top_offset();
 
     const fn bytes(self) -> u64 {
@@ -63,8 +72,14 @@ impl Stack {
         PAGE_BYTES + Self::Main.bytes() + self as u64 * (PAGE_BYTES + self.bytes())
     }
 
-    pub(super) fn top(self) -> VirtAddr {
-        VirtAddr::new(symbol!(__runheap_stacks) + self.top_offset())
+    /// Where this stack is, for the CPU with the number `cpu`.
+    pub(super) fn range(self, cpu: usize) -> Range<u64> {
+        let base = match cpu {
+            0 => symbol!(__runheap_stacks),
+            _ => STACKS.start + cpu as u64 * STACKS_STRIDE,
+        };
+        let top = base + self.top_offset();
+        top - self.bytes()..top
     }
 
     /// An emergency stack's place in the interrupt stack table.
@@ -73,9 +88,16 @@ impl Stack {
     }
 }
 
+const _: () = assert!(Stack::TOTAL_BYTES <= STACKS_STRIDE);
+
 pub(super) fn is_stack_guard(address: u64) -> bool {
-    Stack::EMERGENCY.iter().chain([&Stack::Main]).any(|stack| {
-        let bottom = stack.top().as_u64() - stack.bytes();
+    let cpu = if STACKS.contains(&address) {
+        (address - STACKS.start) / STACKS_STRIDE
+    } else {
+        0
+    };
+    Stack::ALL.iter().any(|stack| {
+        let bottom = stack.range(cpu as usize).start;
         (bottom - PAGE_BYTES..bottom).contains(&address)
     })
 }

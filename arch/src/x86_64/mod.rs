@@ -9,27 +9,41 @@
 //!                        statics                rw-  │ the kernel's image, in 4 KiB pages,
 //!                        guard                  ---  │ at its physical address
 //!                        stack, 256 KiB         rw-  │
-//!                        guard, stack, 32 KiB   rw-  ┘ three times: double fault, NMI, machine check
+//!                        guard, stack, 32 KiB   rw-  ┘ twice: double fault, machine check
 //!                        unmapped, and the kernel's to use
 //! 0xffff_8000_0000_0000  physical memory        rw-    the first 4 GiB and all RAM above them;
 //!                                                      code and constants are r-- here too
+//! 0xffff_ff00_0000_0000  stacks, 64 MiB         rw-    for each other CPU, 1 MiB apart, as in the image
 //! ```
 //!
 //! No page is both writable and executable, and no frame is either.
 
+mod apic;
 mod backtrace;
 mod boot;
+mod calls;
 mod clock;
+pub mod cpu;
 mod exceptions;
 mod frames;
 mod gdt;
+mod handlers;
+pub mod interrupts;
+mod kernel_cpus;
 mod layout;
+mod madt;
+mod mailbox;
 mod paging;
 #[cfg(feature = "panic-handler")]
 mod panic;
+mod percpu;
 mod pvh;
 mod serial;
+mod startup;
+pub mod timer;
+pub mod tlb;
 
 pub use boot::Boot;
 pub use clock::Clock;
 pub use frames::Frames;
+pub use kernel_cpus::KernelCpus;

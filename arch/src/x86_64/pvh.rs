@@ -19,7 +19,7 @@ struct Header {
     _module_count: u32,
     _modules: u64,
     command_line: u64,
-    _rsdp: u64,
+    rsdp: u64,
     memory_map: u64,
     memory_map_len: u32,
 }
@@ -36,6 +36,8 @@ struct MapEntry {
 pub(super) struct StartInfo {
     command_line: &'static CStr,
     ram: [Range<u64>; MAX_RANGES],
+    /// ACPI's root pointer, if there is one.
+    pub(super) rsdp: Option<PhysAddr>,
 }
 
 impl StartInfo {
@@ -59,6 +61,7 @@ impl StartInfo {
 
         Self {
             ram: core::array::from_fn(|_| entries.next().unwrap_or_default()),
+            rsdp: (header.rsdp != 0).then(|| PhysAddr::new(header.rsdp)),
             command_line: match header.command_line {
                 0 => c"",
                 // SAFETY: the protocol makes any other value the address of a C string.

@@ -9,6 +9,8 @@ use qemu_exit::QEMUExit;
 use spin::Once;
 use x86_64::instructions::{interrupts, port::Port};
 
+use super::{percpu, tlb};
+
 const COM1: u16 = 0x3f8;
 // The 16550's registers. The first two hold the divisor while DLAB is set.
 const THR: u16 = COM1;
@@ -27,7 +29,7 @@ const MAX_COMMAND_LINE_BYTES: usize = 4096;
 static COMMAND_LINE: Once<([u8; MAX_COMMAND_LINE_BYTES], usize)> = Once::new();
 
 const NOBODY: u32 = u32::MAX;
-/// The APIC id of the CPU that holds the line.
+/// The number of the CPU that holds the line.
 static OWNER: AtomicU32 = AtomicU32::new(NOBODY);
 
 bitflags! {
@@ -66,14 +68,6 @@ pub(super) fn set_command_line(text: &str) {
     });
 }
 
-/// Tells CPUs apart without any per-CPU data, which a crash may come before.
-fn initial_apic_id() -> u32 {
-    #[allow(unused_unsafe, reason = "older compilers call the intrinsic unsafe")]
-    // SAFETY: every 64-bit CPU has this leaf.
-    let leaf = unsafe { core::arch::x86_64::__cpuid(1) };
-    leaf.ebx >> 24
-}
-
 struct Serial;
 
 runheap_guest::platform!(Serial);
@@ -86,13 +80,13 @@ unsafe impl runheap_guest::Platform for Serial {
         undo.set(Undo::INTERRUPT_MASK, interrupts::are_enabled());
         interrupts::disable();
 
-        let cpu = initial_apic_id();
+        let cpu = percpu::current().index() as u32;
         if OWNER.load(Relaxed) != cpu {
             while OWNER
                 .compare_exchange_weak(NOBODY, cpu, Acquire, Relaxed)
                 .is_err()
             {
-                spin_loop();
+                tlb::relax();
             }
             undo |= Undo::OWNERSHIP;
         }

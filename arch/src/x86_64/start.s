@@ -26,10 +26,20 @@ __runheap_stacks:
 .pushsection .rodata.boot_gdt, "a"
 .balign 8
 .Lgdt:
-    .quad 0, {CODE_DESCRIPTOR}
+    .quad 0, {CODE_DESCRIPTOR}, {CODE32_DESCRIPTOR}, {DATA_DESCRIPTOR}
+
+// Any other CPU starts in a copy of this, in real mode, and goes on in the image.
+.code16
+.global __runheap_trampoline, __runheap_trampoline_end
+__runheap_trampoline:
+    lgdtl %cs:(.Lgdt_pointer - __runheap_trampoline)
+    mov $1, %eax                    // Protected mode, and caches on.
+    mov %eax, %cr0
+    ljmpl $16, $.Lother_cpu
 .Lgdt_pointer:
-    .short 2 * 8 - 1
+    .short 4 * 8 - 1
     .long .Lgdt
+__runheap_trampoline_end:
 .popsection
 
 .pushsection .text.start, "ax"
@@ -54,7 +64,16 @@ __runheap_start:
     inc %ecx
     add $(2 << 20), %eax
     jnc 1b
+    mov $.Lboot_cpu_64, %esi
+    jmp .Llong_mode
 
+.Lother_cpu:
+    mov $24, %eax
+    mov %eax, %ds
+    mov $.Lother_cpu_64, %esi
+
+// Enters long mode on the boot tables, and goes on at esi.
+.Llong_mode:
     mov $.Llevel4, %eax
     mov %eax, %cr3
     mov %cr4, %eax
@@ -77,9 +96,29 @@ __runheap_start:
     .irp segment, ss, ds, es, fs, gs
     mov %eax, %\segment
     .endr
-    mov $(__runheap_stacks + {MAIN_STACK_TOP}), %esp
+    mov %esi, %esi
     xor %ebp, %ebp                  // Backtraces end here.
+    xor %edx, %edx
+    mov $0xc0000101, %ecx           // The gs base, to be written from edx:eax.
+    jmp *%rsi
+
+.Lboot_cpu_64:
+    mov ${per_cpu}, %eax
+    wrmsr
+    mov $(__runheap_stacks + {MAIN_STACK_TOP}), %esp
     mov %ebx, %edi
     call {start}
     ud2
+
+.Lother_cpu_64:
+    xchg %rax, {starting}
+    test %rax, %rax
+    jz 3f                           // The boot CPU has given up on this one.
+    wrmsr
+    mov {starting_cr3}, %rcx
+    mov %rcx, %cr3
+    mov {STACK_TOP}(%rax), %rsp
+    call {run_other}
+3:  hlt
+    jmp 3b
 .popsection

@@ -1,0 +1,49 @@
+//! The CPUs in ACPI's table of interrupt controllers.
+
+use core::ptr::NonNull;
+
+use acpi::madt::{Madt, MadtEntry};
+use acpi::{AcpiHandler, AcpiTables, PhysicalMapping};
+use x86_64::PhysAddr;
+
+use super::layout::window;
+use super::percpu;
+
+/// In an entry's flags: the CPU is plugged in.
+const ENABLED: u32 = 1;
+/// The APIC id that means every CPU, and that firmware gives to entries that it does not use.
+const BROADCAST: u8 = 0xff;
+
+#[derive(Clone)]
+struct Window;
+
+impl AcpiHandler for Window {
+    unsafe fn map_physical_region<T>(&self, start: usize, len: usize) -> PhysicalMapping<Self, T> {
+        // SAFETY: the window is far from null, and covers the first 4 GiB, where the tables are.
+        unsafe {
+            let mapped = NonNull::new_unchecked(window(PhysAddr::new(start as u64)));
+            PhysicalMapping::new(start, mapped, len, len, Self)
+        }
+    }
+
+    fn unmap_physical_region<T>(_: &PhysicalMapping<Self, T>) {}
+}
+
+/// Numbers the CPUs that the table lists. With no valid table, the boot CPU is the only one.
+///
+/// # Safety
+/// `rsdp` is the address that the loader gave for ACPI's root pointer.
+pub(super) unsafe fn add_cpus(rsdp: PhysAddr) {
+    // SAFETY: the caller's promise.
+    let tables = unsafe { AcpiTables::from_rsdp(Window, rsdp.as_u64() as usize) };
+    let Ok(madt) = tables.and_then(|tables| tables.find_table::<Madt>()) else {
+        return;
+    };
+    for entry in madt.get().entries() {
+        if let MadtEntry::LocalApic(cpu) = entry
+            && cpu.apic_id != BROADCAST
+        {
+            percpu::add(cpu.apic_id, cpu.flags & ENABLED != 0);
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Kernel tests for a machine with `--cpus 4 --max-cpus 6`. Each gets a machine of its own.
+
+#![no_std]
+#![no_main]
+
+extern crate alloc;
+
+mod cpus;
+mod handlers;
+
+use runheap::SmpHeap;
+use runheap_arch::x86_64::cpu::{self, CpuId};
+use runheap_arch::{Boot, KernelCpus};
+use spin::Mutex;
+use x86_64::instructions::interrupts;
+
+const CPUS: usize = 4;
+const HEAP_BYTES: usize = 32 << 20;
+
+#[global_allocator]
+static HEAP: SmpHeap<KernelCpus> = SmpHeap::new(KernelCpus::new());
+static BOOT: Mutex<Option<Boot>> = Mutex::new(None);
+
+runheap_arch::entry!(main);
+
+fn main(mut boot: Boot) {
+    let region = boot.frames.take_region(HEAP_BYTES).expect("no RAM");
+    // SAFETY: the region is the heap's alone, for good.
+    unsafe { HEAP.add_region(region.as_mut_ptr().cast(), region.len()) }.unwrap();
+    *BOOT.lock() = Some(boot);
+    runheap_guest::run_tests()
+}
+
+/// The rest of the machine, with one CPU running.
+fn take_boot() -> Boot {
+    BOOT.lock().take().expect("a test takes it once")
+}
+
+/// The same with every CPU running, and interrupts unmasked.
+fn started() -> Boot {
+    let mut boot = take_boot();
+    boot.start_cpus().unwrap();
+    assert_eq!(cpu::online().count(), CPUS, "these tests need --cpus 4");
+    interrupts::enable();
+    boot
+}
+
+fn nth_cpu(index: usize) -> CpuId {
+    cpu::possible().nth(index).unwrap()
+}
+
+fn wait_until(done: impl Fn() -> bool) {
+    while !done() {
+        core::hint::spin_loop();
+    }
+}
