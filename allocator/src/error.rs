@@ -6,6 +6,9 @@ use core::fmt;
 /// Why a request was not met. Every live block is as it was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+// As wide as a pointer, so that a `Result` of the two comes back in registers. Through memory, its
+// copy waits for every store before it, and those often miss the cache.
+#[repr(usize)]
 pub enum AllocError {
     /// No free run is long enough. A region of [`region_size_for`](crate::region_size_for) bytes
     /// would serve the request.

@@ -11,7 +11,7 @@
 //!
 //! # Invariants
 //! - **Stacked**: each stack's slots follow a null. Those below `top` hold blocks that nothing else
-//!   uses, each at least as long as the class.
+//!   uses, each as long as the class.
 
 mod shape;
 
@@ -32,6 +32,8 @@ struct Header {
     shape: Shape,
     /// The size of heap that the shape was chosen for.
     made_for: usize,
+    /// The fewest live bytes that the heap has been seen with since the stacks were last emptied.
+    low_water: usize,
 }
 
 #[repr(C)]
@@ -45,6 +47,7 @@ static NO_TABLE: Header = Header {
     small_classes: 0,
     shape: Shape::NONE,
     made_for: Shape::MIN_HEAP / 2,
+    low_water: 0,
 };
 
 /// Sole owner of a table of stacks.
@@ -80,6 +83,7 @@ impl Cache {
                 small_classes,
                 shape,
                 made_for,
+                low_water: usize::MAX,
             });
             let mut slot = cache.ends(0).add(shape.classes).cast::<Slot>();
             for class in SizeClass::first(shape.classes) {
@@ -94,7 +98,7 @@ impl Cache {
 
     #[inline]
     fn header(&self) -> &Header {
-        // SAFETY: it is `NO_TABLE`, or `new` wrote it; neither is written again.
+        // SAFETY: it is `NO_TABLE`, or `new` wrote it; nothing writes it while it is borrowed.
         unsafe { self.0.as_ref() }
     }
 
@@ -125,6 +129,19 @@ impl Cache {
     #[inline]
     pub(crate) fn made_for(&self) -> usize {
         self.header().made_for
+    }
+
+    /// Whether `live` bytes are `step` more than the fewest since this last said so.
+    #[inline]
+    pub(crate) fn has_risen(&mut self, live: usize, step: usize) -> bool {
+        if self.classes() == 0 {
+            return false;
+        }
+        // SAFETY: a cache that serves a class has a table of its own.
+        let low_water = unsafe { &mut (*self.0.as_ptr()).low_water };
+        let risen = live.saturating_sub(*low_water) > step;
+        *low_water = if risen { live } else { live.min(*low_water) };
+        risen
     }
 
     /// Whether `class`, which may come from any size, is a small class that the cache serves.

@@ -31,8 +31,8 @@ impl<A: Advice> Heap<A> {
                 idle += found.map_or(0, |(len, _)| len);
             }
         }
-        // Only padding, and blocks that shrank inside a slab, hold bytes that are not charged.
-        let exact = self.counters.padded == 0 && !self.slabs.is_open();
+        // Only padding holds bytes that are not charged.
+        let exact = self.counters.padded == 0;
         let accounted = idle.saturating_add(self.used());
         ensure(
             accounted == occupied || (accounted < occupied && !exact),
@@ -64,7 +64,7 @@ impl<A: Advice> Heap<A> {
             return None;
         }
         if let Some(held) = Slabs::taken_len(chunk, addr) {
-            return (held >= len).then_some((held, false));
+            return (held == len).then_some((held, false));
         }
         let inside = if len > GRANULE {
             chunk.count_edges(addr + GRANULE..=addr + len - GRANULE)

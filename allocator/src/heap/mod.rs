@@ -4,7 +4,7 @@
 //!
 //! # Invariants
 //! - **Charged**: a block is charged its size in whole granules, whatever the heap's state. It is
-//!   exactly that long, unless it is part of a slab or is marked as padded, and then no shorter.
+//!   exactly that long, unless it is marked as padded, and then it is as long as its class.
 //!
 //! Safe code can replace the heap inside a `LockedHeap` while its blocks live. So a block that is
 //! freed here may lie in no chunk, and then it is leaked.

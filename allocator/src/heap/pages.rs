@@ -5,8 +5,12 @@ use core::ptr::NonNull;
 
 use super::Heap;
 use crate::advice::{Advice, PurgePolicy};
+use crate::class::{SMALL_MAX, SizeClass};
 use crate::error::AllocError;
 use crate::units::charge;
+
+/// A slab with at most this share of its blocks in use may well hide a page that could go back.
+const SPARSE_PERCENT: usize = 10;
 
 impl<A: Advice> Heap<A> {
     /// Gives back cached blocks, then makes every dirty page volatile. Returns the bytes made
@@ -16,6 +20,7 @@ impl<A: Advice> Heap<A> {
     pub fn purge(&mut self) -> usize {
         let before = self.purged_bytes();
         self.flush();
+        self.dissolve_slabs(SPARSE_PERCENT);
         if let Some(mut pager) = self.runs.pager() {
             pager.purge();
         }
@@ -64,10 +69,10 @@ impl<A: Advice> Heap<A> {
             return Some(block);
         }
         let (len, align) = (charge(layout.size()), layout.align());
-        let block = self
-            .runs
-            .allocate_resident(len, align)
-            .or_else(|| self.take_from_any_slab(len, align))?;
+        let block = self.runs.allocate_resident(len, align).or_else(|| {
+            (len <= SMALL_MAX && len & (align - 1) == 0)
+                .then(|| self.slabs.take_one(SizeClass::small(len)))?
+        })?;
         self.counters.allocated(len);
         Some(block)
     }

@@ -57,8 +57,8 @@ impl<A: Advice> Heap<A> {
         to
     }
 
-    /// Gives `block` the layout `new` where it lies, if it can. Unless told to `insist`, a slab's
-    /// block that would waste half its length prefers to move.
+    /// Gives `block` the layout `new` where it lies, if it can. A slab's block would rather move,
+    /// unless told to `insist`: then the slab dissolves.
     ///
     /// # Safety
     /// It must be a live block of layout `old`.
@@ -80,33 +80,28 @@ impl<A: Advice> Heap<A> {
             let Some(chunk) = self.runs.chunks().find(addr) else {
                 return false;
             };
-            let in_slab = if old_len <= SMALL_MAX {
-                self.slabs.block_len(chunk, addr)
-            } else {
-                None
-            };
-            if let Some(held) = in_slab {
-                if new_len > held || (new_len <= held / 2 && new_len < old_len && !insist) {
+            if old_len <= SMALL_MAX && self.slabs.holds(chunk, addr) {
+                if !insist {
                     return false;
                 }
+                self.slabs.dissolve_at(&mut self.runs, chunk, addr);
+            }
+            let padded = Self::is_padded(chunk, addr, old_len);
+            let held = if padded {
+                SizeClass::medium(old_len).len()
             } else {
-                let padded = Self::is_padded(chunk, addr, old_len);
-                let held = if padded {
-                    SizeClass::medium(old_len).len()
-                } else {
-                    old_len
-                };
-                if !(padded && is_medium(new_len) && SizeClass::medium(new_len).len() == held) {
-                    if new_len > held && !self.runs.grow_up(chunk, addr + held, new_len - held) {
-                        return false;
-                    }
-                    if padded {
-                        self.unmark(chunk, addr);
-                    }
-                    if new_len < held {
-                        self.runs
-                            .release_block(chunk.at(addr + new_len), held - new_len);
-                    }
+                old_len
+            };
+            if !(padded && is_medium(new_len) && SizeClass::medium(new_len).len() == held) {
+                if new_len > held && !self.runs.grow_up(chunk, addr + held, new_len - held) {
+                    return false;
+                }
+                if padded {
+                    self.unmark(chunk, addr);
+                }
+                if new_len < held {
+                    self.runs
+                        .release_block(chunk.at(addr + new_len), held - new_len);
                 }
             }
         }
@@ -162,9 +157,7 @@ impl<A: Advice> Heap<A> {
         // covers it, and only what lies past `new_len` is freed, once the contents have moved.
         unsafe {
             let chunk = self.runs.chunks().find(addr)?;
-            if self.slabs.block_len(chunk, addr).is_some() {
-                return None;
-            }
+            self.slabs.dissolve_at(&mut self.runs, chunk, addr);
             let padded = Self::is_padded(chunk, addr, old_len);
             let held = if padded {
                 SizeClass::medium(old_len).len()

@@ -27,6 +27,9 @@ pub(crate) enum Effort {
     Utmost,
 }
 
+/// A heap that is not roomy empties its cache each time that one part in this many fills.
+const FILL_STEPS: usize = 16;
+
 impl<A: Advice> Heap<A> {
     /// The size that policy goes by. A heap that has a source is not as full as it looks.
     #[inline]
@@ -96,21 +99,35 @@ impl<A: Advice> Heap<A> {
     #[inline]
     pub(super) fn obtain(&mut self, len: usize, align: usize) -> Result<NonNull<u8>, AllocError> {
         if len <= MEDIUM_MAX {
-            if self.nominal_size() / 2 >= self.cache.made_for() {
-                self.refit_cache();
-            }
-            let block = if !self.slabs.is_open() {
-                None
-            } else if len <= SMALL_MAX {
-                self.obtain_from_slab(len, align)
-            } else {
+            let found = if self.is_roomy() && len > SMALL_MAX {
                 self.obtain_padded(len, align)
+            } else {
+                self.tend_cache();
+                (len <= SMALL_MAX && self.slabs.is_open())
+                    .then(|| self.obtain_from_slab(len, align))
+                    .flatten()
             };
-            if let Some(block) = block {
+            if let Some(block) = found {
                 return Ok(block);
             }
         }
         self.runs.allocate(len, align)
+    }
+
+    /// Keeps the cache in step with the heap. Cached blocks part free runs, and new blocks would be
+    /// fitted round them for good, so a heap that is filling up empties its cache now and then.
+    #[inline]
+    fn tend_cache(&mut self) {
+        let size = self.nominal_size();
+        if size / 2 >= self.cache.made_for() {
+            self.refit_cache();
+        } else if !self.is_roomy() && self.cache.has_risen(self.used(), size / FILL_STEPS) {
+            if self.is_nearly_full() {
+                self.flush()
+            } else {
+                self.empty_cache()
+            }
+        }
     }
 
     /// A small block from a slab, with a batch more for the cache.
@@ -133,11 +150,9 @@ impl<A: Advice> Heap<A> {
     }
 
     /// A medium block that is as long as its class, so that the cache can take it when it is freed.
+    /// The heap must be roomy.
     #[inline]
     fn obtain_padded(&mut self, len: usize, align: usize) -> Option<NonNull<u8>> {
-        if !self.is_roomy() {
-            return None;
-        }
         let class = SizeClass::medium(len);
         // SAFETY: the cache of a roomy heap serves every class.
         unsafe { self.cache.pop(class, align) }.or_else(|| self.carve_padded(class, align))
@@ -184,14 +199,12 @@ impl<A: Advice> Heap<A> {
         effort: Effort,
     ) -> Result<NonNull<u8>, AllocError> {
         // The first search comes before the flush, which could bury the one run that fits.
-        for round in 0..3 {
-            let found = match error {
-                AllocError::NoRoom => self.runs.allocate_anywhere(len, align),
-                _ => Err(error),
-            };
-            match found {
-                Ok(block) => return Ok(block),
-                Err(latest) => error = latest,
+        for round in 0.. {
+            if error == AllocError::NoRoom {
+                match self.runs.allocate_anywhere(len, align) {
+                    Ok(block) => return Ok(block),
+                    Err(latest) => error = latest,
+                }
             }
             if error == AllocError::PagesRefused
                 && let Some(block) = self.runs.allocate_resident(len, align)
@@ -199,10 +212,12 @@ impl<A: Advice> Heap<A> {
                 return Ok(block);
             }
             match round {
-                _ if effort == Effort::Usual => return Err(error),
+                _ if effort == Effort::Usual || len > self.free() => break,
                 0 => self.flush(),
+                1 if self.slabs.is_open() => self.dissolve_slabs(100),
+                1 => {}
                 // The platform may have the pages once it has those that lie idle.
-                1 if error == AllocError::PagesRefused && self.purge() > 0 => {}
+                2 if error == AllocError::PagesRefused && self.purge() > 0 => {}
                 _ => break,
             }
             match self.runs.allocate(len, align) {
@@ -210,19 +225,15 @@ impl<A: Advice> Heap<A> {
                 Err(latest) => error = latest,
             }
         }
-        self.take_from_any_slab(len, align).ok_or(error)
+        Err(error)
     }
 
-    /// A free block of any slab that is long and aligned enough.
-    pub(super) fn take_from_any_slab(&mut self, len: usize, align: usize) -> Option<NonNull<u8>> {
-        let count = if self.slabs.is_open() {
-            SMALL_CLASSES
-        } else {
-            0
-        };
-        SizeClass::first(count)
-            .filter(|class| class.small_len() >= len && class.small_len() & (align - 1) == 0)
-            .find_map(|class| self.slabs.take_one(class))
+    /// Dissolves the slabs that have a free block and at most `percent` of their blocks in use.
+    pub(super) fn dissolve_slabs(&mut self, percent: usize) {
+        self.slabs.dissolve_up_to(&mut self.runs, percent);
+        if self.cache.classes() == 0 {
+            self.slabs.close_if_unused(&mut self.runs);
+        }
     }
 
     /// Frees a block that the fast path could not.
@@ -277,28 +288,31 @@ impl<A: Advice> Heap<A> {
     /// Gives back every cached block, the cache itself, and all that slabs no longer need.
     #[cold]
     pub(crate) fn flush(&mut self) {
-        let mut cache = mem::replace(&mut self.cache, Cache::NONE);
-        for class in SizeClass::first(cache.classes()) {
-            let Some(mut stack) = cache.stack(class) else {
-                break;
-            };
-            // SAFETY: by *Stacked* the blocks are unused, and the medium ones are all padded.
-            stack.drain(usize::MAX, |blocks| unsafe {
-                if class.index() < SMALL_CLASSES {
-                    return release_small(&mut self.slabs, &mut self.runs, blocks, class.len());
-                }
-                for &mut block in blocks {
-                    let addr = block.addr().get();
-                    self.unmark(self.runs.chunks().of(addr), addr);
-                    self.runs.release_block(block, class.len());
-                }
-            });
-        }
-        if let Some((table, len)) = cache.table() {
+        self.empty_cache();
+        if let Some((table, len)) = mem::replace(&mut self.cache, Cache::NONE).table() {
             // SAFETY: `refit_cache` allocated it, and the cache is not used again.
             unsafe { self.runs.release_block(table, len) };
         }
         self.slabs.close_if_unused(&mut self.runs);
+    }
+
+    #[cold]
+    fn empty_cache(&mut self) {
+        for class in SizeClass::first(self.cache.classes()) {
+            // SAFETY: the cache serves the class. By *Stacked* its blocks are unused, and the
+            // medium ones are all padded.
+            unsafe {
+                while let Some(block) = self.cache.pop(class, 1) {
+                    if class.index() < SMALL_CLASSES {
+                        release_small(&mut self.slabs, &mut self.runs, &[block], class.len());
+                    } else {
+                        let addr = block.addr().get();
+                        self.unmark(self.runs.chunks().of(addr), addr);
+                        self.runs.release_block(block, class.len());
+                    }
+                }
+            }
+        }
     }
 
     /// Replaces the cache, which is missing or outgrown, unless the heap is nearly full.

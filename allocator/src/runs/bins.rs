@@ -5,8 +5,8 @@
 //! ```
 //!
 //! A bin holds the runs of one step of length: one granule each up to 16, then eight steps to a
-//! doubling. The table stops at a sixteenth of the heap, and its last bin holds all longer runs:
-//! there can be only a few of them, and a 1 KiB heap needs only four bins.
+//! doubling. The table stops at a 32nd of the heap, and its last bin holds all longer runs:
+//! there can be only a few of them, and a 1 KiB heap needs only two bins.
 //!
 //! # Invariants
 //! - **Linked**: every free run is in the list of its bin, and its `back` points at its link.
@@ -28,7 +28,7 @@ pub(super) const MAX_BINS: usize = 255;
 
 /// The bins that suit a heap of `total` bytes.
 pub(super) fn bins_for(total: usize) -> usize {
-    step_of(total / 16 / GRANULE).clamp(MIN_BINS, MAX_BINS)
+    step_of(total / 32 / GRANULE).clamp(MIN_BINS, MAX_BINS)
 }
 
 /// Words in a table of `bins`.

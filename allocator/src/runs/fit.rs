@@ -6,7 +6,7 @@ use super::free_run::FreeRun;
 use crate::units::{GRANULE, gap_to};
 
 /// Runs of one bin that a search looks at. The last bin rarely has more.
-const DEPTH: usize = 16;
+const DEPTH: usize = 32;
 
 /// A free run, and a place inside it where a request fits.
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ impl Bins {
     ///
     /// The latest run of the lowest bin that may fit is tried first, since a block that was just
     /// freed is the best home for its like. Failing that, the lowest bin that must fit.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline(always))]
     pub(super) fn find(&self, len: usize, align: usize) -> Option<Fit> {
         let (bin, run) = self.first_from(self.bin_of(len))?;
         if bin != self.last() {

@@ -85,13 +85,13 @@ impl<A: Advice> Runs<A> {
     }
 
     /// Cuts a block of `len` bytes, whole granules, from a free run that fits it well.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn allocate(&mut self, len: usize, align: usize) -> Result<NonNull<u8>, AllocError> {
         if align > GRANULE {
             return self.allocate_aligned(len, align);
         }
         let fit = self.bins.find(len, GRANULE).ok_or(AllocError::NoRoom)?;
-        self.take(fit, len)
+        self.cut(fit, len)
     }
 
     #[inline(never)]
@@ -148,8 +148,14 @@ impl<A: Advice> Runs<A> {
     }
 
     /// Cuts `len` bytes out of the run that `fit` names. What is left on either side stays free.
-    #[inline]
+    #[inline(never)]
     fn take(&mut self, fit: Fit, len: usize) -> Result<NonNull<u8>, AllocError> {
+        self.cut(fit, len)
+    }
+
+    /// The body of [`take`](Self::take), for the one caller that wants a copy with no gap in it.
+    #[cfg_attr(target_pointer_width = "64", inline(always))]
+    fn cut(&mut self, fit: Fit, len: usize) -> Result<NonNull<u8>, AllocError> {
         let Fit { run, run_len, gap } = fit;
         let (start, end) = (run.addr() + gap, run.addr() + gap + len);
         // SAFETY: a `Fit` names a run in the bins, so it lies in a chunk.

@@ -2,7 +2,8 @@
 //!
 //! A burst of small requests costs one split for each slab, not for each block. A class gets slabs
 //! only once it has shown demand, and a slab goes back to the runs when its last block does, so
-//! idle classes strand nothing.
+//! idle classes strand nothing. When memory is short, a slab that is partly used *dissolves*: its
+//! blocks become plain runs where they lie, and the bytes between them are free for any size.
 //!
 //! # Invariants
 //! - **Flagged**: a page has the `SLAB` flag exactly when it is part of a slab.
@@ -168,14 +169,78 @@ impl Slabs {
         }
     }
 
-    /// The true length of the block at `addr`, if it is part of a slab.
+    /// Whether the block at `addr` is part of a slab.
     ///
     /// # Safety
     /// A block of `chunk`, which is one of this heap's, must lie at `addr`.
     #[inline]
-    pub(crate) unsafe fn block_len(&self, chunk: Chunk, addr: usize) -> Option<usize> {
+    pub(crate) unsafe fn holds(&self, chunk: Chunk, addr: usize) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { self.slab_at(chunk, addr) }.map(Slab::block_len)
+        unsafe { self.slab_at(chunk, addr) }.is_some()
+    }
+
+    /// Dissolves the slab that the block at `addr` is part of, if there is one.
+    ///
+    /// # Safety
+    /// A block of `chunk`, which is one of `runs`, must lie at `addr`.
+    pub(crate) unsafe fn dissolve_at(
+        &mut self,
+        runs: &mut Runs<impl Advice>,
+        chunk: Chunk,
+        addr: usize,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(slab) = self.slab_at(chunk, addr) {
+                self.dissolve(runs, slab);
+            }
+        }
+    }
+
+    /// Dissolves every slab that has a free block and at most `percent` of its blocks in use.
+    /// `runs` must be those that the slabs came from.
+    pub(crate) fn dissolve_up_to(&mut self, runs: &mut Runs<impl Advice>, percent: usize) {
+        let Some(directory) = self.0 else { return };
+        for class in SizeClass::first(SMALL_CLASSES) {
+            let mut link = Self::list(directory, class);
+            // SAFETY: `link` is a list's head, or lies in a slab that is still listed.
+            while let Some(slab) = unsafe { link.read() } {
+                if (slab.capacity() - slab.free()) * 100 <= slab.capacity() * percent {
+                    // SAFETY: the slab is listed, so it is one of these.
+                    unsafe { self.dissolve(runs, slab) };
+                } else {
+                    link = slab.next_link();
+                }
+            }
+        }
+    }
+
+    /// Makes each block in use a plain run where it lies, and frees the rest of the slab.
+    ///
+    /// # Safety
+    /// The slab must be one of these, in `runs`, and in its list if it has any free block.
+    #[inline(never)]
+    unsafe fn dissolve(&mut self, runs: &mut Runs<impl Advice>, slab: Slab) {
+        let Some(directory) = self.0 else { return };
+        let start = slab.start().addr().get();
+        // SAFETY: the caller's promise. A block is exactly as long as its class and has no edge bit
+        // inside, as a plain run is, and so are the gaps, which nothing uses.
+        unsafe {
+            if slab.free() > 0 {
+                slab.unlink();
+            }
+            (*directory.as_ptr()).slabs -= 1;
+            runs.chunks()
+                .of(start)
+                .pages(start / PAGE..(start + SLAB) / PAGE)
+                .fill(Page::empty());
+            if slab.free() == slab.capacity() {
+                return runs.release_block(slab.start(), SLAB);
+            }
+            let base = slab.start();
+            slab.gaps()
+                .for_each(|gap| runs.release_block(base.add(gap.start), gap.len()));
+        }
     }
 
     /// Frees the block at `addr` if it is part of a slab, and returns whether it is.
@@ -189,39 +254,21 @@ impl Slabs {
         chunk: Chunk,
         addr: usize,
     ) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's promise. A slab has several blocks, so by *Listed* it is in its list
+        // unless this is its first free one.
         unsafe {
             let Some(slab) = self.slab_at(chunk, addr) else {
                 return false;
             };
             let free = slab.give(addr);
-            if free == 1 || free == slab.capacity() {
-                self.relist(runs, chunk, slab);
+            if free == slab.capacity() {
+                self.dissolve(runs, slab);
+            } else if free == 1
+                && let Some(directory) = self.0
+            {
+                slab.link(Self::list(directory, SizeClass::small(slab.block_len())));
             }
         }
         true
-    }
-
-    /// Restores *Listed* for a slab that has just got its first or its last block back.
-    ///
-    /// # Safety
-    /// It must have, and lie in `chunk`, which is one of `runs`.
-    #[inline(never)]
-    unsafe fn relist(&mut self, runs: &mut Runs<impl Advice>, chunk: Chunk, slab: Slab) {
-        let Some(directory) = self.0 else { return };
-        // SAFETY: a slab has several blocks, so it was full and unlisted, or else listed. With all
-        // its blocks free, nothing uses its run.
-        unsafe {
-            if slab.free() == 1 {
-                return slab.link(Self::list(directory, SizeClass::small(slab.block_len())));
-            }
-            slab.unlink();
-            (*directory.as_ptr()).slabs -= 1;
-            let start = slab.start().addr().get();
-            chunk
-                .pages(start / PAGE..(start + SLAB) / PAGE)
-                .fill(Page::empty());
-            runs.release(chunk, start..start + SLAB);
-        }
     }
 }

@@ -11,7 +11,8 @@
 //! # Invariants
 //! - **Tallied**: `free` bits are set, all below `capacity`.
 
-use core::mem::MaybeUninit;
+use core::mem::{self, MaybeUninit};
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 
 use crate::class::SizeClass;
@@ -167,6 +168,21 @@ impl Slab {
             (*header).free += 1;
         }
         self.free()
+    }
+
+    /// The stretches of the slab, as offsets, that are not blocks in use. They are read from a copy
+    /// of the header, so the slab's bytes may be written meanwhile.
+    pub(super) fn gaps(self) -> impl Iterator<Item = Range<usize>> {
+        let (bits, capacity, block_len) = (self.header().bits, self.capacity(), self.block_len());
+        let is_taken =
+            move |&index: &usize| bits[index / BITS % WORDS] & (1 << (index % BITS)) == 0;
+        let mut from = 0;
+        let ends = (0..capacity)
+            .filter(is_taken)
+            .map(move |index| index * block_len)
+            .chain([SLAB]);
+        ends.map(move |end| mem::replace(&mut from, end + block_len)..end)
+            .filter(|gap| !gap.is_empty())
     }
 
     /// Whether a block begins at `addr` and is not free.
