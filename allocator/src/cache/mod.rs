@@ -131,17 +131,29 @@ impl Cache {
         self.header().made_for
     }
 
-    /// Whether `live` bytes are `step` more than the fewest since this last said so.
+    /// How far `live` bytes are above the fewest that this has been told of.
     #[inline]
-    pub(crate) fn has_risen(&mut self, live: usize, step: usize) -> bool {
-        if self.classes() == 0 {
-            return false;
+    pub(crate) fn rise_to(&mut self, live: usize) -> usize {
+        if live < self.header().low_water {
+            self.set_low_water(live);
         }
-        // SAFETY: a cache that serves a class has a table of its own.
-        let low_water = unsafe { &mut (*self.0.as_ptr()).low_water };
-        let risen = live.saturating_sub(*low_water) > step;
-        *low_water = if risen { live } else { live.min(*low_water) };
-        risen
+        if self.classes() == 0 {
+            0
+        } else {
+            live - self.header().low_water
+        }
+    }
+
+    pub(crate) fn forget_low_water(&mut self) {
+        self.set_low_water(usize::MAX);
+    }
+
+    #[inline]
+    fn set_low_water(&mut self, live: usize) {
+        if self.classes() > 0 {
+            // SAFETY: a cache that serves a class has a table of its own.
+            unsafe { (*self.0.as_ptr()).low_water = live };
+        }
     }
 
     /// Whether `class`, which may come from any size, is a small class that the cache serves.

@@ -15,7 +15,7 @@ pub(crate) struct Shape {
 
 impl Shape {
     /// The smallest heap that has a cache.
-    pub(crate) const MIN_HEAP: usize = 2048 * GRANULE;
+    pub(crate) const MIN_HEAP: usize = 512 * GRANULE;
 
     /// The smallest heap that has slabs, and caches medium blocks.
     pub(crate) const ROOMY_HEAP: usize = 8 << 20;
@@ -32,15 +32,15 @@ impl Shape {
     /// The shape for a heap of `total` bytes, a power of two from [`MIN_HEAP`](Self::MIN_HEAP) up.
     pub(crate) fn for_heap(total: usize) -> Self {
         let total = total.min(Self::FULL_HEAP);
-        let small = (total / 256 / GRANULE).min(SMALL_CLASSES);
+        let small = (total / 256 / GRANULE).clamp(16, SMALL_CLASSES);
         Self {
             classes: if total >= Self::ROOMY_HEAP {
                 CLASSES
             } else {
                 small
             },
-            class_bytes: (total / 2048).max(128 * GRANULE),
-            max_depth: (total / 4096).min(128),
+            class_bytes: (total / 2048).max((total / 32).min(128 * GRANULE)),
+            max_depth: (total / 4096).clamp(4, 128),
         }
     }
 

@@ -72,6 +72,12 @@ const fn fixed_bytes(origin: Origin, table_words: usize) -> usize {
     table_words * WORD + node + size_of::<Header>()
 }
 
+/// The last page of the group in which the head of a free run at `addr` ends.
+#[inline]
+fn last_page_for(addr: usize, group: usize) -> usize {
+    ((addr + 2 * GRANULE - 1) / PAGE) | (group - 1)
+}
+
 /// A length that gives an added chunk `span` bytes of runs and a table, wherever it lies.
 pub(crate) fn len_for(span: usize, table_words: usize) -> Option<usize> {
     plan::len_for(span, fixed_bytes(Origin::Added, table_words))
@@ -378,10 +384,15 @@ impl Chunk {
     /// become ready in aligned groups of `group`, a power of two.
     #[inline]
     pub(crate) fn prepare(self, addr: usize, group: usize) {
-        let last = ((addr + 2 * GRANULE - 1) / PAGE) | (group - 1);
-        if last >= self.ready_pages().end {
-            self.prepare_through(last);
+        if !self.is_prepared(addr, group) {
+            self.prepare_through(last_page_for(addr, group));
         }
+    }
+
+    /// Whether [`prepare`](Self::prepare) has nothing to do.
+    #[inline]
+    pub(crate) fn is_prepared(self, addr: usize, group: usize) -> bool {
+        last_page_for(addr, group) < self.ready_pages().end
     }
 
     /// Makes the maps ready up to and including the page numbered `last`, or to their end.

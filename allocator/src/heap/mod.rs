@@ -131,7 +131,7 @@ impl<A: Advice> Heap<A> {
     pub fn allocate(&mut self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
         match self.allocate_cached(layout) {
             Some(block) => Ok(block),
-            None => self.allocate_uncached(layout),
+            None => self.allocate_with(layout, Effort::Last),
         }
     }
 
@@ -148,21 +148,13 @@ impl<A: Advice> Heap<A> {
         Some(block)
     }
 
-    #[inline(never)]
-    fn allocate_uncached(&mut self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
-        self.allocate_with(layout, Effort::Utmost)
-            .inspect_err(|_| self.count_failure())
-    }
-
     /// Allocates a block of zeros. Pages that are known to be zero are not touched.
     ///
     /// # Errors
     /// As for [`allocate`](Self::allocate).
     #[inline]
     pub fn allocate_zeroed(&mut self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
-        let block = self
-            .allocate_unwiped(layout, Effort::Utmost)
-            .inspect_err(|_| self.count_failure())?;
+        let block = self.allocate_unwiped(layout, Effort::Last)?;
         // SAFETY: the block was allocated for this size.
         Ok(unsafe { block.wipe(layout.size()) })
     }
@@ -200,8 +192,7 @@ impl<A: Advice> Heap<A> {
         new_size: usize,
     ) -> Result<NonNull<u8>, AllocError> {
         // SAFETY: the caller's promise.
-        unsafe { self.reallocate_with(block, old, new_size, Effort::Utmost) }
-            .inspect_err(|_| self.count_failure())
+        unsafe { self.reallocate_with(block, old, new_size, Effort::Last) }
     }
 
     /// Whether `block` lies in one of the heap's regions.

@@ -10,8 +10,6 @@ use crate::error::AllocError;
 use crate::units::charge;
 
 impl<A: Advice> Heap<A> {
-    /// Reallocates, and does not count a failure.
-    ///
     /// # Safety
     /// As for [`reallocate`](Self::reallocate).
     #[inline(never)]
@@ -22,7 +20,10 @@ impl<A: Advice> Heap<A> {
         new_size: usize,
         effort: Effort,
     ) -> Result<NonNull<u8>, AllocError> {
-        let new = Layout::from_size_align(new_size, old.align()).map_err(|_| AllocError::NoRoom)?;
+        let Ok(new) = Layout::from_size_align(new_size, old.align()) else {
+            self.count_failure();
+            return Err(AllocError::NoRoom);
+        };
         // SAFETY: the caller's promise. A new block is apart from the old, and holds what is kept.
         unsafe {
             if self.resize_in_place(block, old, new, false) {

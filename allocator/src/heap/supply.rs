@@ -25,7 +25,12 @@ pub(crate) enum Effort {
     Usual,
     /// Also give back all that is cached, and all dirty pages if the platform is short of them.
     Utmost,
+    /// The utmost, and then count a failure: nothing else will be tried.
+    Last,
 }
+
+/// Whether the common misses get paths of their own. On smaller targets, flash matters more.
+const TUNED: bool = usize::BITS >= 64;
 
 /// A heap that is not roomy empties its cache each time that one part in this many fills.
 const FILL_STEPS: usize = 16;
@@ -51,14 +56,49 @@ impl<A: Advice> Heap<A> {
         self.used() >= self.nominal_size() / 4 * 3
     }
 
-    /// Allocates when the cache has missed. It does not count a failure.
-    #[inline]
+    /// Allocates when the cache has missed.
+    ///
+    /// This only chooses, and each choice is a jump: the common ones then save no registers.
+    #[inline(never)]
     pub(crate) fn allocate_with(
         &mut self,
         layout: Layout,
         effort: Effort,
     ) -> Result<NonNull<u8>, AllocError> {
         let (len, align) = (charge(layout.size()), layout.align());
+        if !TUNED {
+            return self.allocate_in_any_way(len, align, effort);
+        }
+        if is_medium(len) && self.is_roomy() {
+            // SAFETY: the cache of a roomy heap serves every class.
+            if let Some(block) = unsafe { self.cache.pop(SizeClass::medium(len), align) } {
+                self.counters.allocated(len);
+                return Ok(block);
+            }
+        } else if align <= GRANULE
+            && (len > MEDIUM_MAX || (!self.slabs.is_open() && !self.cache_needs_tending()))
+        {
+            return self.allocate_plain(len, effort);
+        }
+        self.allocate_in_any_way(len, align, effort)
+    }
+
+    #[inline(never)]
+    fn allocate_plain(&mut self, len: usize, effort: Effort) -> Result<NonNull<u8>, AllocError> {
+        let Some(block) = self.runs.allocate_quickly(len) else {
+            return self.allocate_in_any_way(len, GRANULE, effort);
+        };
+        self.counters.allocated(len);
+        Ok(block)
+    }
+
+    #[inline(never)]
+    fn allocate_in_any_way(
+        &mut self,
+        len: usize,
+        align: usize,
+        effort: Effort,
+    ) -> Result<NonNull<u8>, AllocError> {
         let block = match self.obtain(len, align) {
             Ok(block) => block,
             Err(error) => self.rescue(len, align, error, effort)?,
@@ -67,7 +107,7 @@ impl<A: Advice> Heap<A> {
         Ok(block)
     }
 
-    /// Allocates a block that is to be zeroed. It does not count a failure.
+    /// Allocates a block that is to be zeroed.
     #[inline]
     pub(crate) fn allocate_unwiped(
         &mut self,
@@ -102,7 +142,9 @@ impl<A: Advice> Heap<A> {
             let found = if self.is_roomy() && len > SMALL_MAX {
                 self.obtain_padded(len, align)
             } else {
-                self.tend_cache();
+                if self.cache_needs_tending() {
+                    self.tend_cache();
+                }
                 (len <= SMALL_MAX && self.slabs.is_open())
                     .then(|| self.obtain_from_slab(len, align))
                     .flatten()
@@ -114,19 +156,27 @@ impl<A: Advice> Heap<A> {
         self.runs.allocate(len, align)
     }
 
-    /// Keeps the cache in step with the heap. Cached blocks part free runs, and new blocks would be
+    /// Whether the cache is missing, outgrown or stale. Cached blocks part free runs, and new blocks would be
     /// fitted round them for good, so a heap that is filling up empties its cache now and then.
     #[inline]
-    fn tend_cache(&mut self) {
+    fn cache_needs_tending(&mut self) -> bool {
         let size = self.nominal_size();
         if size / 2 >= self.cache.made_for() {
+            !self.is_nearly_full()
+        } else {
+            !self.is_roomy() && self.cache.rise_to(self.used()) > size / FILL_STEPS
+        }
+    }
+
+    #[cold]
+    fn tend_cache(&mut self) {
+        if self.is_nearly_full() {
+            self.flush();
+        } else if self.nominal_size() / 2 >= self.cache.made_for() {
             self.refit_cache();
-        } else if !self.is_roomy() && self.cache.has_risen(self.used(), size / FILL_STEPS) {
-            if self.is_nearly_full() {
-                self.flush()
-            } else {
-                self.empty_cache()
-            }
+        } else {
+            self.empty_cache();
+            self.cache.forget_low_water();
         }
     }
 
@@ -225,6 +275,9 @@ impl<A: Advice> Heap<A> {
                 Err(latest) => error = latest,
             }
         }
+        if effort == Effort::Last {
+            self.count_failure();
+        }
         Err(error)
     }
 
@@ -315,12 +368,8 @@ impl<A: Advice> Heap<A> {
         }
     }
 
-    /// Replaces the cache, which is missing or outgrown, unless the heap is nearly full.
-    #[cold]
+    /// Replaces the cache, which is missing or outgrown.
     fn refit_cache(&mut self) {
-        if self.is_nearly_full() {
-            return;
-        }
         self.flush();
         let size = self.nominal_size();
         let size = 1 << (usize::BITS - 1 - (size | 1).leading_zeros());

@@ -154,12 +154,10 @@ impl Bins {
     pub(super) unsafe fn remove(&mut self, run: FreeRun) {
         // SAFETY: the caller's promise. A link inside the table is a bin's head.
         unsafe {
-            if let Some(link) = run.unlink() {
-                let bin = link.addr().wrapping_sub(self.heads.addr()) / WORD;
-                if bin <= self.last {
-                    *self.bits(bin / BITS) &= !(1 << (bin % BITS));
-                }
-            }
+            let (link, is_empty) = run.unlink();
+            let bin = link.addr().wrapping_sub(self.heads.addr()) / WORD;
+            let emptied = is_empty & (bin <= self.last);
+            *self.bits(bin.min(self.last) / BITS) ^= usize::from(emptied) << (bin % BITS);
         }
     }
 

@@ -35,7 +35,7 @@ impl Bins {
     ///
     /// The latest run of the lowest bin that may fit is tried first, since a block that was just
     /// freed is the best home for its like. Failing that, the lowest bin that must fit.
-    #[cfg_attr(target_pointer_width = "64", inline(always))]
+    #[inline]
     pub(super) fn find(&self, len: usize, align: usize) -> Option<Fit> {
         let (bin, run) = self.first_from(self.bin_of(len))?;
         if bin != self.last() {
@@ -50,6 +50,22 @@ impl Bins {
             }
         }
         self.find_in_last(len, align)
+    }
+
+    /// What [`find`](Self::find) gives at the least alignment, unless that needs a look at a list.
+    #[inline(always)]
+    pub(super) fn find_quickly(&self, len: usize) -> Option<Fit> {
+        let mut from = self.bin_of(len);
+        loop {
+            let (bin, run) = self.first_from(from)?;
+            if bin == self.last() && run.next().is_some() {
+                return None;
+            }
+            if let Some(fit) = Fit::within(run, len, GRANULE) {
+                return Some(fit);
+            }
+            from = bin + 1;
+        }
     }
 
     /// The shortest of the longest runs that fits. Only a heap of many small regions has more than

@@ -9,7 +9,8 @@
 //! one granule has no room for its length, so it sets the low bit of `back`. That word is both its
 //! second and its last, so the length can be read from either end.
 
-use core::ptr::NonNull;
+use core::hint::select_unpredictable;
+use core::ptr::{self, NonNull};
 
 use crate::units::{GRANULE, WORD};
 
@@ -75,31 +76,39 @@ impl FreeRun {
             start.cast::<usize>().add(2 - single).write(len);
             let next = head.replace(Some(run));
             run.next_link().write(next);
+            run.or_self(next)
+                .back_word()
+                .write(run.next_link().wrapping_byte_add(single));
             run.back_word().write(head.wrapping_byte_add(single));
-            if let Some(next) = next {
-                next.back_word()
-                    .write(run.next_link().wrapping_byte_add(single));
-            }
         }
     }
 
-    /// Takes the run out of its list. If it was the last, returns the link that is now empty.
+    /// Takes the run out of its list. Returns the link that led to it, and whether that is now empty.
     ///
     /// # Safety
     /// The run must be in a list.
     #[inline]
-    pub(super) unsafe fn unlink(self) -> Option<*mut Link> {
+    pub(super) unsafe fn unlink(self) -> (*mut Link, bool) {
         let (next, back) = (self.next(), self.back());
         // SAFETY: by *Linked*, `back` and `next` are valid. The runs of a list agree on `SINGLE`,
         // so the word can be handed on whole.
         unsafe {
+            let word = self.back_word().read();
             back.write(next);
-            match next {
-                Some(next) => next.back_word().write(self.back_word().read()),
-                None => return Some(back),
-            }
+            self.or_self(next).back_word().write(word);
         }
-        None
+        (back, next.is_none())
+    }
+
+    /// Whether a list goes on is as good as random, so the last run of one writes to itself, in
+    /// vain, where the others write to the next.
+    #[inline]
+    fn or_self(self, next: Link) -> Self {
+        let next = next.map_or(ptr::null_mut(), |next| next.0.as_ptr());
+        // SAFETY: `next` is chosen only if it is not null.
+        Self(unsafe {
+            NonNull::new_unchecked(select_unpredictable(next.is_null(), self.0.as_ptr(), next))
+        })
     }
 
     /// Tells the first run of a list that the list's head has moved to `head`.
@@ -126,11 +135,9 @@ impl FreeRun {
     pub(super) fn len(self) -> usize {
         // SAFETY: the head of a free run can be read, and has a third word unless it is `SINGLE`.
         unsafe {
-            if self.back_word().read().addr() & SINGLE != 0 {
-                GRANULE
-            } else {
-                self.0.cast::<usize>().add(2).read()
-            }
+            let single = self.back_word().read().addr() & SINGLE;
+            let word = self.0.cast::<*mut u8>().add(2 - single).read().addr();
+            select_unpredictable(single != 0, GRANULE, word)
         }
     }
 

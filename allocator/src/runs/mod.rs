@@ -87,17 +87,22 @@ impl<A: Advice> Runs<A> {
     /// Cuts a block of `len` bytes, whole granules, from a free run that fits it well.
     #[inline(never)]
     pub(crate) fn allocate(&mut self, len: usize, align: usize) -> Result<NonNull<u8>, AllocError> {
-        if align > GRANULE {
-            return self.allocate_aligned(len, align);
-        }
-        let fit = self.bins.find(len, GRANULE).ok_or(AllocError::NoRoom)?;
-        self.cut(fit, len)
-    }
-
-    #[inline(never)]
-    fn allocate_aligned(&mut self, len: usize, align: usize) -> Result<NonNull<u8>, AllocError> {
         let fit = self.bins.find(len, align).ok_or(AllocError::NoRoom)?;
         self.take(fit, len)
+    }
+
+    /// The common cases of [`allocate`](Self::allocate), at the least alignment, with no call in
+    /// them. A new remainder's head is usually cold, and each saved register would queue behind it.
+    #[inline(always)]
+    pub(crate) fn allocate_quickly(&mut self, len: usize) -> Option<NonNull<u8>> {
+        let fit = self.bins.find_quickly(len)?;
+        // SAFETY: a `Fit` names a run in the bins, so it lies in a chunk.
+        let chunk = unsafe { self.chunks.of(fit.run.addr()) };
+        if !chunk.is_prepared(fit.run.addr() + len, self.page_group()) {
+            return None;
+        }
+        // SAFETY: as above, and the block's end is ready.
+        unsafe { self.cut(chunk, fit, len) }.ok()
     }
 
     /// Looks harder for a run, when [`allocate`](Self::allocate) finds none.
@@ -148,19 +153,27 @@ impl<A: Advice> Runs<A> {
     }
 
     /// Cuts `len` bytes out of the run that `fit` names. What is left on either side stays free.
-    #[inline(never)]
+    #[inline]
     fn take(&mut self, fit: Fit, len: usize) -> Result<NonNull<u8>, AllocError> {
-        self.cut(fit, len)
+        // SAFETY: a `Fit` names a run in the bins, so it lies in a chunk.
+        unsafe {
+            let chunk = self.chunks.of(fit.run.addr());
+            chunk.prepare(fit.run.addr() + fit.gap + len, self.page_group());
+            self.cut(chunk, fit, len)
+        }
     }
 
-    /// The body of [`take`](Self::take), for the one caller that wants a copy with no gap in it.
-    #[cfg_attr(target_pointer_width = "64", inline(always))]
-    fn cut(&mut self, fit: Fit, len: usize) -> Result<NonNull<u8>, AllocError> {
+    /// # Safety
+    /// The run must lie in `chunk`, which must be prepared for the block's end.
+    #[inline(always)]
+    unsafe fn cut(
+        &mut self,
+        chunk: Chunk,
+        fit: Fit,
+        len: usize,
+    ) -> Result<NonNull<u8>, AllocError> {
         let Fit { run, run_len, gap } = fit;
         let (start, end) = (run.addr() + gap, run.addr() + gap + len);
-        // SAFETY: a `Fit` names a run in the bins, so it lies in a chunk.
-        let chunk = unsafe { self.chunks.of(start) };
-        chunk.prepare(end, self.page_group());
         if let Some(mut pager) = self.pager() {
             pager.claim(chunk, run.addr()..run.addr() + run_len, start..end)?;
         }
