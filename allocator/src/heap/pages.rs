@@ -40,10 +40,13 @@ impl<A: Advice> Heap<A> {
     pub fn decay(&mut self) -> usize {
         let before = self.purged_bytes();
         let allocations = self.counters.allocations;
+        // With no ledger to tell when it is idle, a heap that has a source flushes at every step:
+        // one cached block is enough to keep a chunk from going back.
+        let elastic = self.runs.is_elastic();
         if self
             .runs
             .pager()
-            .is_some_and(|mut pager| pager.was_idle(allocations))
+            .map_or(elastic, |mut pager| pager.was_idle(allocations))
         {
             self.flush();
         }

@@ -1,11 +1,13 @@
 //! Chunks that come from a source and go back to it. The shared heaps make the calls.
 
+use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use super::Heap;
 use crate::advice::{Advice, Ledger};
 use crate::chunk::Origin;
 use crate::shared::{Grant, Spare};
+use crate::units::charge;
 
 impl<A: Advice> Heap<A> {
     /// Joins `grant` to the chunk below it, or makes it a chunk. Returns whether it could.
@@ -22,6 +24,14 @@ impl<A: Advice> Heap<A> {
                     .add_chunk(start, len, Origin::Sourced, grant.zeroed)
                     .is_ok()
         }
+    }
+
+    /// Cuts a block from the runs, and spends no byte on padding, a slab or a cache.
+    pub(crate) fn allocate_exact(&mut self, layout: Layout) -> Option<NonNull<u8>> {
+        let (len, align) = (charge(layout.size()), layout.align());
+        let block = self.runs.allocate(len, align).ok()?;
+        self.counters.allocated(len);
+        Some(block)
     }
 
     /// Whether more than the one spare chunk is empty.

@@ -161,47 +161,45 @@ fn grow<H: Shared, T>(
     attempt: &mut impl FnMut(&mut Heap<H::Advice>, Effort) -> Result<T, AllocError>,
 ) -> Option<T> {
     let source = heap.source()?;
-    let min_len = region_size_for(layout)?.checked_add(source.reserve_bytes())?;
+    let reserve = Layout::array::<usize>(source.reserve_bytes().div_ceil(size_of::<usize>()))
+        .ok()
+        .filter(|reserve| reserve.size() > 0);
+    let min_len =
+        region_size_for(layout)?.checked_add(reserve.map_or(Some(0), region_size_for)?)?;
     let by_half = heap
         .with_home(|heap| heap.size() / 2)
         .clamp(GROWTH.0, GROWTH.1);
     let grown = call_out(heap, Callee::Source, || {
-        set_reserve(heap, 0);
-        let done = source
-            .grow(min_len, min_len.max(by_half))
-            .and_then(|grant| {
-                // The request is met under the same lock, so nobody else can take the room first.
-                let taken = heap.with_home(|heap| {
-                    // SAFETY: the source's contract makes the bytes this heap's.
-                    unsafe { heap.accept(grant) }.then(|| attempt(heap, Effort::Usual))
-                });
-                if taken.is_none() {
-                    // SAFETY: the heap did not take the grant, so nothing uses it.
-                    unsafe { source.release(grant.bytes) };
-                }
-                taken?.ok()
-            });
-        set_reserve(heap, source.reserve_bytes());
-        done
+        set_reserve(heap, None);
+        let grant = source.grow(min_len, min_len.max(by_half));
+        // The request is met under the same lock, so nobody else can take the room first. The
+        // reserve comes before it, since it may spend what is left on a slab or a cache.
+        let (reserve, done) = heap.with_home(|heap| {
+            // SAFETY: the source's contract makes the bytes this heap's.
+            let taken = grant.is_some_and(|grant| unsafe { heap.accept(grant) });
+            let reserve = reserve.and_then(|layout| take_reserve(heap, layout));
+            (reserve, taken.then(|| attempt(heap, Effort::Utmost)))
+        });
+        if let (Some(grant), None) = (grant, &done) {
+            // SAFETY: the heap did not take the grant, so nothing uses it.
+            unsafe { source.release(grant.bytes) };
+        }
+        set_reserve(heap, reserve);
+        done?.ok()
     });
     grown.flatten()
 }
 
-/// Sets the reserve to a new block of `bytes`, or to none if that is zero or there is no room, and
-/// frees the one that there was.
-fn set_reserve(heap: &impl Shared, bytes: usize) {
-    let layout = Layout::array::<usize>(bytes.div_ceil(size_of::<usize>())).ok();
-    let new = layout
-        .filter(|layout| layout.size() > 0)
-        .and_then(|layout| {
-            let block = heap
-                .with_home(|heap| heap.allocate_with(layout, Effort::Usual))
-                .ok()?
-                .cast::<usize>();
-            // SAFETY: the block is new, and at least a word long.
-            unsafe { block.write(layout.size()) };
-            Some(block)
-        });
+/// A block of `layout`, which is one or more words, with its size in the first.
+fn take_reserve(heap: &mut Heap<impl Advice>, layout: Layout) -> Option<NonNull<usize>> {
+    let block = heap.allocate_exact(layout)?.cast::<usize>();
+    // SAFETY: the block is new, and at least a word long.
+    unsafe { block.write(layout.size()) };
+    Some(block)
+}
+
+/// Sets the reserve to a block from [`take_reserve`], or to none, and frees the one that there was.
+fn set_reserve(heap: &impl Shared, new: Option<NonNull<usize>>) {
     if let Some(old) = heap.with_state(|state| mem::replace(&mut state.reserve, new)) {
         // SAFETY: it was allocated just as `new` was, and its size written in it.
         heap.find_in_heaps(|heap| unsafe {
