@@ -1,7 +1,7 @@
 //! Size classes: the lengths that are cached.
 //!
 //! A *small* class is one exact length, up to 64 granules. A *medium* class is a step of lengths,
-//! up to 1,024 granules, whose blocks are all padded to the step's end so that any serves for any.
+//! up to 65,536 granules, whose blocks are all padded to the step's end so that any serves for any.
 #![forbid(unsafe_code)]
 
 use crate::units::{GRANULE, step_of, step_start};
@@ -13,16 +13,17 @@ pub(crate) const SMALL_CLASSES: usize = 64;
 pub(crate) const SMALL_MAX: usize = SMALL_CLASSES * GRANULE;
 
 /// The longest medium block.
-pub(crate) const MEDIUM_MAX: usize = 1024 * GRANULE;
+pub(crate) const MEDIUM_MAX: usize = 65_536 * GRANULE;
 
-/// The number of classes, small and medium.
-pub(crate) const CLASSES: usize = SizeClass::medium(MEDIUM_MAX).0 + 1;
+/// The longest block that is cached where idle memory has other uses: by a CPU, or by a heap that
+/// gives pages or chunks back.
+pub(crate) const THRIFTY_MAX: usize = 1024 * GRANULE;
 
 /// What turns a step of length into the index of its medium class.
 const MEDIUM_BIAS: usize = SMALL_CLASSES - step_of(SMALL_CLASSES);
 
 const _: () = assert!(SizeClass::medium(SMALL_MAX + 1).0 == SMALL_CLASSES);
-const _: () = assert!(SizeClass(CLASSES - 1).len() == MEDIUM_MAX);
+const _: () = assert!(SizeClass::medium(MEDIUM_MAX).len() == MEDIUM_MAX);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SizeClass(usize);
@@ -41,13 +42,14 @@ impl SizeClass {
         Self(step_of((size - 1) / GRANULE) + MEDIUM_BIAS)
     }
 
-    /// The class of any `size` that has one.
+    /// The class of any `size` up to [`THRIFTY_MAX`].
+    #[cfg(target_has_atomic = "ptr")]
     #[inline]
     pub(crate) const fn of(size: usize) -> Option<Self> {
         match size {
             0 => Some(Self(0)),
             1..=SMALL_MAX => Some(Self::small(size)),
-            _ if size <= MEDIUM_MAX => Some(Self::medium(size)),
+            _ if size <= THRIFTY_MAX => Some(Self::medium(size)),
             _ => None,
         }
     }

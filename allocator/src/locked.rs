@@ -188,7 +188,7 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
         // SAFETY: the caller's promise. A new block is apart from the old, and holds what is kept.
         unsafe {
             // A long copy is made with the lock released.
-            if old.size() > 4 * SMALL_MAX {
+            if old.size().min(new.size()) > 4 * SMALL_MAX {
                 if heap.resize_in_place(block, old, new, false) {
                     self.unlock(heap);
                     return Ok(block);

@@ -15,7 +15,7 @@
 
 mod shape;
 
-use core::mem::MaybeUninit;
+use core::mem::{self, MaybeUninit};
 use core::ptr::{self, NonNull};
 use core::slice;
 
@@ -23,6 +23,12 @@ pub(crate) use self::shape::Shape;
 use crate::class::{SMALL_CLASSES, SizeClass};
 use crate::error::{Corruption, ensure};
 use crate::units::{GRANULE, charge};
+
+/// The most frees that count toward padding later blocks.
+const MAX_CREDIT: usize = 256;
+
+/// Blocks of a stack that a request looks at for one with its alignment.
+const ALIGNED_DEPTH: usize = 32;
 
 type Slot = Option<NonNull<u8>>;
 
@@ -34,6 +40,8 @@ struct Header {
     made_for: usize,
     /// The fewest live bytes that the heap has been seen with since the stacks were last emptied.
     low_water: usize,
+    /// Medium blocks lately freed that the cache could not take, less those padded since.
+    credit: usize,
 }
 
 #[repr(C)]
@@ -48,6 +56,7 @@ static NO_TABLE: Header = Header {
     shape: Shape::NONE,
     made_for: Shape::MIN_HEAP / 2,
     low_water: 0,
+    credit: 0,
 };
 
 /// Sole owner of a table of stacks.
@@ -84,6 +93,7 @@ impl Cache {
                 shape,
                 made_for,
                 low_water: usize::MAX,
+                credit: 0,
             });
             let mut slot = cache.ends(0).add(shape.classes).cast::<Slot>();
             for class in SizeClass::first(shape.classes) {
@@ -135,7 +145,7 @@ impl Cache {
     #[inline]
     pub(crate) fn rise_to(&mut self, live: usize) -> usize {
         if live < self.header().low_water {
-            self.set_low_water(live);
+            self.update(|header| header.low_water = live);
         }
         if self.classes() == 0 {
             0
@@ -145,15 +155,34 @@ impl Cache {
     }
 
     pub(crate) fn forget_low_water(&mut self) {
-        self.set_low_water(usize::MAX);
+        self.update(|header| header.low_water = usize::MAX);
     }
 
     #[inline]
-    fn set_low_water(&mut self, live: usize) {
+    fn update(&mut self, f: impl FnOnce(&mut Header)) {
         if self.classes() > 0 {
             // SAFETY: a cache that serves a class has a table of its own.
-            unsafe { (*self.0.as_ptr()).low_water = live };
+            f(unsafe { self.0.as_mut() });
         }
+    }
+
+    /// Notes a medium block that was freed past the cache.
+    #[inline]
+    pub(crate) fn earn_credit(&mut self) {
+        self.update(|header| header.credit = (header.credit + 1).min(MAX_CREDIT));
+    }
+
+    /// Whether frees have shown that one more medium block is worth padding.
+    #[inline]
+    pub(crate) fn spend_credit(&mut self) -> bool {
+        let has_credit = self.header().credit > 0;
+        self.update(|header| header.credit -= usize::from(has_credit));
+        has_credit
+    }
+
+    #[inline]
+    pub(crate) fn serves(&self, class: SizeClass) -> bool {
+        class.index() < self.classes()
     }
 
     /// Whether `class`, which may come from any size, is a small class that the cache serves.
@@ -202,11 +231,12 @@ impl Cache {
 
     /// The first slot of a class that the cache serves.
     fn base(&self, class: SizeClass) -> Option<*mut Slot> {
-        (class.index() < self.classes()).then(|| match class.index().checked_sub(1) {
-            // SAFETY: the cache serves the class below too, and the stacks follow each other.
-            Some(below) => unsafe { (*self.ends(below)).end.add(1) },
-            None => self.ends(self.classes()).cast::<Slot>().wrapping_add(1),
-        })
+        self.serves(class)
+            .then(|| match class.index().checked_sub(1) {
+                // SAFETY: the cache serves the class below too, and the stacks follow each other.
+                Some(below) => unsafe { (*self.ends(below)).end.add(1) },
+                None => self.ends(self.classes()).cast::<Slot>().wrapping_add(1),
+            })
     }
 
     /// The stack of `class`, if the cache serves it.
@@ -278,6 +308,23 @@ impl Stack<'_> {
         unsafe {
             let count = count.min(self.ends.end.offset_from_unsigned(top));
             self.ends.top = top.add(supply(slice::from_raw_parts_mut(top.cast(), count)));
+        }
+    }
+
+    /// The latest block that has the alignment, among the few on top.
+    #[inline]
+    pub(crate) fn take_aligned(&mut self, align: usize) -> Option<NonNull<u8>> {
+        // SAFETY: by *Stacked*, the slots below `top` hold blocks. The top one fills the gap.
+        unsafe {
+            let depth = self.len().min(ALIGNED_DEPTH);
+            let latest =
+                slice::from_raw_parts_mut(self.ends.top.sub(depth).cast::<NonNull<u8>>(), depth);
+            let top = *latest.last()?;
+            let slot = latest
+                .iter_mut()
+                .rfind(|block| block.addr().get() & (align - 1) == 0)?;
+            self.ends.top = self.ends.top.sub(1);
+            Some(mem::replace(slot, top))
         }
     }
 

@@ -1,7 +1,7 @@
 //! How much a cache may hold.
 #![forbid(unsafe_code)]
 
-use crate::class::{CLASSES, SMALL_CLASSES, SizeClass};
+use crate::class::{SMALL_CLASSES, SizeClass, THRIFTY_MAX};
 use crate::units::GRANULE;
 
 /// The classes that a cache serves, and the depth of each one's stack.
@@ -21,7 +21,7 @@ impl Shape {
     pub(crate) const ROOMY_HEAP: usize = 8 << 20;
 
     /// The heap past which a cache grows no more.
-    pub(crate) const FULL_HEAP: usize = 64 << 20;
+    pub(crate) const FULL_HEAP: usize = 256 << 20;
 
     pub(super) const NONE: Self = Self {
         classes: 0,
@@ -29,16 +29,16 @@ impl Shape {
         max_depth: 0,
     };
 
-    /// The shape for a heap of `total` bytes, a power of two from [`MIN_HEAP`](Self::MIN_HEAP) up.
-    pub(crate) fn for_heap(total: usize) -> Self {
+    /// The shape for a heap of `total` bytes, a power of two from [`MIN_HEAP`](Self::MIN_HEAP) up,
+    /// that caches no block above `longest`, a medium length.
+    pub(crate) fn for_heap(total: usize, longest: usize) -> Self {
         let total = total.min(Self::FULL_HEAP);
-        let small = (total / 256 / GRANULE).clamp(16, SMALL_CLASSES);
+        let classes = match total >= Self::ROOMY_HEAP {
+            true => SizeClass::medium(longest.min(total / 128)).index() + 1,
+            false => (total / 256 / GRANULE).clamp(16, SMALL_CLASSES),
+        };
         Self {
-            classes: if total >= Self::ROOMY_HEAP {
-                CLASSES
-            } else {
-                small
-            },
+            classes,
             class_bytes: (total / 2048).max((total / 32).min(128 * GRANULE)),
             max_depth: (total / 4096).clamp(4, 128),
         }
@@ -46,7 +46,11 @@ impl Shape {
 
     /// The most blocks that the stack of `class` holds.
     pub(super) fn depth(self, class: SizeClass) -> usize {
-        let bytes = self.class_bytes << if class.index() < SMALL_CLASSES { 0 } else { 2 };
+        let bytes = match class.len() {
+            _ if class.index() < SMALL_CLASSES => self.class_bytes.min(32 << 10),
+            ..=THRIFTY_MAX => self.class_bytes.min(32 << 10) * 4,
+            _ => self.class_bytes * 4,
+        };
         // A shift stands in for the division, which some targets do not have.
         (bytes >> class.len().next_power_of_two().trailing_zeros())
             .min(self.max_depth)

@@ -9,6 +9,10 @@ use crate::class::{SMALL_MAX, SizeClass, is_medium};
 use crate::error::AllocError;
 use crate::units::charge;
 
+/// Copying this many bytes between cached blocks costs less than the splits and merges of a padded
+/// block that changes its length and leaves the cache's care.
+const CHEAP_COPY: usize = 2 * SMALL_MAX;
+
 impl<A: Advice> Heap<A> {
     /// # Safety
     /// As for [`reallocate`](Self::reallocate).
@@ -58,8 +62,8 @@ impl<A: Advice> Heap<A> {
         to
     }
 
-    /// Gives `block` the layout `new` where it lies, if it can. A slab's block would rather move,
-    /// unless told to `insist`: then the slab dissolves.
+    /// Gives `block` the layout `new` where it lies, if it can. A block that is cheap to move
+    /// would rather do that, unless told to `insist`: then its slab, if it has one, dissolves.
     ///
     /// # Safety
     /// It must be a live block of layout `old`.
@@ -94,6 +98,9 @@ impl<A: Advice> Heap<A> {
                 old_len
             };
             if !(padded && is_medium(new_len) && SizeClass::medium(new_len).len() == held) {
+                if padded && old_len.min(new_len) <= CHEAP_COPY && !insist {
+                    return false;
+                }
                 if new_len > held && !self.runs.grow_up(chunk, addr + held, new_len - held) {
                     return false;
                 }

@@ -1,6 +1,6 @@
 //! Behind the fast path: where a block comes from, and where it goes.
 //!
-//! A heap is *roomy* while it is large and at most a quarter full. Only then does it make slabs and
+//! A heap is *roomy* while it is large and at most half full. Only then does it make slabs and
 //! pad medium blocks, which both buy speed with memory. Before a request fails, all that is cached
 //! goes back.
 
@@ -12,7 +12,7 @@ use super::Heap;
 use crate::advice::Advice;
 use crate::cache::{Cache, Shape};
 use crate::chunk::Chunk;
-use crate::class::{CLASSES, MEDIUM_MAX, SMALL_CLASSES, SMALL_MAX, SizeClass, is_medium};
+use crate::class::{MEDIUM_MAX, SMALL_CLASSES, SMALL_MAX, SizeClass, THRIFTY_MAX, is_medium};
 use crate::error::AllocError;
 use crate::runs::{Runs, Unwiped};
 use crate::slabs::Slabs;
@@ -32,8 +32,8 @@ pub(crate) enum Effort {
 /// Whether the common misses get paths of their own. On smaller targets, flash matters more.
 const TUNED: bool = usize::BITS >= 64;
 
-/// A heap that is not roomy empties its cache each time that one part in this many fills.
-const FILL_STEPS: usize = 16;
+/// A heap that is not roomy empties its cache each time that it fills by this part of what is left.
+const FILL_STEPS: usize = 8;
 
 impl<A: Advice> Heap<A> {
     /// The size that policy goes by. A heap that has a source is not as full as it looks.
@@ -48,12 +48,19 @@ impl<A: Advice> Heap<A> {
 
     #[inline]
     pub(super) fn is_roomy(&self) -> bool {
-        self.cache.classes() == CLASSES && self.used() <= self.nominal_size() / 4
+        self.cache.classes() > SMALL_CLASSES && self.used() <= self.nominal_size() / 2
+    }
+
+    /// The class of a block of `len`, if it is a medium one that the heap now pads and caches.
+    #[inline]
+    fn padded_class(&self, len: usize) -> Option<SizeClass> {
+        let class = is_medium(len).then(|| SizeClass::medium(len))?;
+        (self.cache.serves(class) && self.is_roomy()).then_some(class)
     }
 
     #[inline]
     pub(crate) fn is_nearly_full(&self) -> bool {
-        self.used() >= self.nominal_size() / 4 * 3
+        self.used() >= self.nominal_size() / 8 * 7
     }
 
     /// Allocates when the cache has missed.
@@ -69,14 +76,15 @@ impl<A: Advice> Heap<A> {
         if !TUNED {
             return self.allocate_in_any_way(len, align, effort);
         }
-        if is_medium(len) && self.is_roomy() {
-            // SAFETY: the cache of a roomy heap serves every class.
-            if let Some(block) = unsafe { self.cache.pop(SizeClass::medium(len), align) } {
+        if let Some(class) = self.padded_class(len) {
+            // SAFETY: the cache serves the class.
+            if let Some(block) = unsafe { self.cache.pop(class, align) } {
                 self.counters.allocated(len);
                 return Ok(block);
             }
         } else if align <= GRANULE
-            && (len > MEDIUM_MAX || (!self.slabs.is_open() && !self.cache_needs_tending()))
+            && (len > SMALL_MAX || !self.slabs.is_open())
+            && !self.cache_needs_tending()
         {
             return self.allocate_plain(len, effort);
         }
@@ -138,22 +146,20 @@ impl<A: Advice> Heap<A> {
 
     #[inline]
     pub(super) fn obtain(&mut self, len: usize, align: usize) -> Result<NonNull<u8>, AllocError> {
-        if len <= MEDIUM_MAX {
-            let found = if self.is_roomy() && len > SMALL_MAX {
-                self.obtain_padded(len, align)
-            } else {
-                if self.cache_needs_tending() {
-                    self.tend_cache();
-                }
-                (len <= SMALL_MAX && self.slabs.is_open())
-                    .then(|| self.obtain_from_slab(len, align))
-                    .flatten()
-            };
-            if let Some(block) = found {
-                return Ok(block);
-            }
+        if len <= MEDIUM_MAX && self.cache_needs_tending() {
+            self.tend_cache();
         }
-        self.runs.allocate(len, align)
+        let padded = self.padded_class(len);
+        let class = padded.or((len <= SMALL_MAX).then(|| SizeClass::small(len)));
+        if let Some(block) = class.and_then(|class| self.cache.stack(class)?.take_aligned(align)) {
+            return Ok(block);
+        }
+        let found = match padded {
+            Some(class) => self.obtain_padded(class, align),
+            None if len <= SMALL_MAX && self.slabs.is_open() => self.obtain_from_slab(len, align),
+            None => None,
+        };
+        found.map_or_else(|| self.runs.allocate(len, align), Ok)
     }
 
     /// Whether the cache is missing, outgrown or stale. Cached blocks part free runs, and new blocks would be
@@ -164,7 +170,7 @@ impl<A: Advice> Heap<A> {
         if size / 2 >= self.cache.made_for() {
             !self.is_nearly_full()
         } else {
-            !self.is_roomy() && self.cache.rise_to(self.used()) > size / FILL_STEPS
+            !self.is_roomy() && self.cache.rise_to(self.used()) > self.free() / FILL_STEPS
         }
     }
 
@@ -200,16 +206,12 @@ impl<A: Advice> Heap<A> {
     }
 
     /// A medium block that is as long as its class, so that the cache can take it when it is freed.
-    /// The heap must be roomy.
+    /// Padding is earned by frees, so a heap that only fills wastes nothing on it.
     #[inline]
-    fn obtain_padded(&mut self, len: usize, align: usize) -> Option<NonNull<u8>> {
-        let class = SizeClass::medium(len);
-        // SAFETY: the cache of a roomy heap serves every class.
-        unsafe { self.cache.pop(class, align) }.or_else(|| self.carve_padded(class, align))
-    }
-
-    #[inline(never)]
-    fn carve_padded(&mut self, class: SizeClass, align: usize) -> Option<NonNull<u8>> {
+    fn obtain_padded(&mut self, class: SizeClass, align: usize) -> Option<NonNull<u8>> {
+        if !self.cache.spend_credit() {
+            return None;
+        }
         let block = self.runs.allocate(class.len(), align).ok()?;
         let addr = block.addr().get();
         // SAFETY: the block lies in a chunk, and is longer than a granule.
@@ -297,8 +299,8 @@ impl<A: Advice> Heap<A> {
     pub(super) unsafe fn deallocate_uncached(&mut self, block: NonNull<u8>, size: usize) {
         let (addr, mut len) = (block.addr().get(), charge(size));
         self.counters.freed(len);
-        // SAFETY: by *Charged* the block is `len` long, unless it is a slab's
-        // or is padded. The cache of a roomy heap serves every class.
+        // SAFETY: by *Charged* the block is `len` long, or as long as its class if it is padded, and
+        // the cache serves a class that `padded_class` gives.
         unsafe {
             if len <= SMALL_MAX && self.slabs.is_open() {
                 return self.deallocate_small(block, len);
@@ -306,13 +308,18 @@ impl<A: Advice> Heap<A> {
             let Some(chunk) = self.runs.chunks().find(addr) else {
                 return;
             };
-            if Self::is_padded(chunk, addr, len) {
-                let class = SizeClass::medium(len);
-                if self.is_roomy() && self.cache.push(class, block) {
-                    return;
+            if is_medium(len) {
+                if Self::is_padded(chunk, addr, len) {
+                    if self
+                        .padded_class(len)
+                        .is_some_and(|class| self.cache.push(class, block))
+                    {
+                        return;
+                    }
+                    self.unmark(chunk, addr);
+                    len = SizeClass::medium(len).len();
                 }
-                self.unmark(chunk, addr);
-                len = class.len();
+                self.cache.earn_credit();
             }
             self.runs.release(chunk, addr..addr + len);
         }
@@ -373,7 +380,8 @@ impl<A: Advice> Heap<A> {
         self.flush();
         let size = self.nominal_size();
         let size = 1 << (usize::BITS - 1 - (size | 1).leading_zeros());
-        let shape = Shape::for_heap(size);
+        let is_thrifty = self.runs.is_elastic() || self.runs.ledger().is_some();
+        let shape = Shape::for_heap(size, if is_thrifty { THRIFTY_MAX } else { MEDIUM_MAX });
         if let Ok(table) = self.runs.allocate(Cache::table_len(shape), GRANULE) {
             let made_for = if size >= Shape::FULL_HEAP {
                 usize::MAX

@@ -9,7 +9,7 @@ use super::local::{Local, Status};
 use super::{Cpus, SHARDS, SmpHeap, rounded};
 use crate::advice::Advice;
 use crate::cache::{Cache, Shape};
-use crate::class::SizeClass;
+use crate::class::{SizeClass, THRIFTY_MAX};
 use crate::error::AllocError;
 use crate::heap::{Effort, Heap};
 use crate::runs::Unwiped;
@@ -18,6 +18,9 @@ use crate::units::{GRANULE, PAGE};
 
 /// A cache is sized as if at least this many CPUs shared the heap.
 const MIN_SHARERS: usize = 4;
+
+/// The share of a heap past which a CPU's cache grows no more.
+const MAX_SHARE: usize = 64 << 20;
 
 impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// [`allocate_uncached`](Self::allocate_uncached) in the form that `alloc` can jump to.
@@ -41,10 +44,12 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     #[inline]
     pub(super) fn allocate_quickly(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
         self.with_local(|local| {
-            let class = local.class_of(layout.size());
-            // SAFETY: the cache serves the class.
-            match class.and_then(|class| unsafe { local.pop(class, layout.align()) }) {
-                Some(block) => Ok(block),
+            let class = SizeClass::of(layout.size());
+            match class.and_then(|class| local.cache.stack(class)?.take_aligned(layout.align())) {
+                Some(block) => {
+                    local.allocations += 1;
+                    Ok(block)
+                }
                 None => self.refill(local, rounded(layout)),
             }
         })
@@ -322,8 +327,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
             .div_ceil(shards)
             .max(MIN_SHARERS)
             .next_power_of_two();
-        let share =
-            (self.largest_shard.load(Relaxed) >> sharers.trailing_zeros()).min(Shape::FULL_HEAP);
+        let share = (self.largest_shard.load(Relaxed) >> sharers.trailing_zeros()).min(MAX_SHARE);
         let made_for = local.cache.made_for();
         let suits = made_for / 2 <= share.max(Shape::MIN_HEAP) && share < 2 * made_for;
         (!suits).then(|| 1 << share.max(Shape::MIN_HEAP).ilog2())
@@ -333,7 +337,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
 /// A cache for a CPU that has `share` of the heap, unless `heap` is nearly full.
 #[cold]
 fn new_cache(heap: &mut Heap<impl Advice>, share: usize) -> Option<Cache> {
-    let shape = Shape::for_heap(share);
+    let shape = Shape::for_heap(share, THRIFTY_MAX);
     let layout = Layout::from_size_align(Cache::table_len(shape), CACHE_LINE).ok()?;
     let table = (!heap.is_nearly_full())
         .then(|| heap.allocate_with(layout, Effort::Usual))?

@@ -62,6 +62,6 @@ impl Local {
     /// The class of a block of `size`, if the cache serves it.
     #[inline]
     pub(super) fn class_of(&self, size: usize) -> Option<SizeClass> {
-        SizeClass::of(size).filter(|class| class.index() < self.cache.classes())
+        SizeClass::of(size).filter(|class| self.cache.serves(*class))
     }
 }

@@ -12,7 +12,7 @@
 //!
 //! # Invariants
 //! - **Masked**: a lock is taken only inside `Cpus::with_slot`, and only one at a time.
-//! - **Rounded**: the shared heaps know a medium block by its class's length, so any CPU can cache
+//! - **Rounded**: the shared heaps know a block of up to [`THRIFTY_MAX`] by its class's length, so any CPU can cache
 //!   it without a look at their maps.
 
 mod cpus;
@@ -36,7 +36,7 @@ use self::local::{Local, Status};
 use self::lock::Lock;
 use self::sync::AtomicUsize;
 use crate::advice::{Advice, NoAdvice};
-use crate::class::{SizeClass, is_medium};
+use crate::class::{SMALL_MAX, SizeClass, THRIFTY_MAX};
 use crate::error::{AllocError, RegionError};
 use crate::heap::Heap;
 use crate::shared::{NoSource, Shared, Source, State, shared_methods};
@@ -91,10 +91,15 @@ pub struct SmpHeap<C, A: Advice = NoAdvice, S = NoSource> {
     shards: [Lock<Shard<A>>; SHARDS],
 }
 
+#[inline]
+fn is_rounded(size: usize) -> bool {
+    SMALL_MAX < size && size <= THRIFTY_MAX
+}
+
 /// The layout by which the shared heaps know a block: see *Rounded*.
 #[inline]
 fn rounded(layout: Layout) -> Layout {
-    if is_medium(layout.size()) {
+    if is_rounded(layout.size()) {
         // The class's length is under the next power of two, so it is valid at any alignment that
         // the size is valid at.
         Layout::from_size_align(SizeClass::medium(layout.size()).len(), layout.align())

@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 
 use super::{Cpus, SHARDS, SmpHeap, rounded};
 use crate::advice::Advice;
-use crate::class::MEDIUM_MAX;
+use crate::class::THRIFTY_MAX;
 use crate::error::AllocError;
 use crate::shared::{self, Source};
 use crate::units::charge;
@@ -26,7 +26,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
         // SAFETY: the caller's promise. A new block is apart from the old, and holds what is kept.
         unsafe {
             if charge(rounded(old).size()) == charge(rounded(new).size())
-                || (old.size().max(new_size) > MEDIUM_MAX
+                || (old.size().max(new_size) > THRIFTY_MAX
                     && self.resize_in_place(block, old, new, false))
             {
                 return Ok(block);

@@ -6,9 +6,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::local::Local;
 use super::lock::Lock;
-use super::{Cpus, SmpHeap};
+use super::{Cpus, SmpHeap, is_rounded};
 use crate::advice::Advice;
-use crate::class::{MEDIUM_MAX, SizeClass, is_medium};
+use crate::class::SizeClass;
 use crate::error::{Corruption, ensure};
 use crate::shared::{Shared, Source};
 use crate::stats::Stats;
@@ -55,8 +55,8 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
         stats.free_bytes += cached_bytes;
         stats.live_blocks = stats.live_blocks.saturating_sub(blocks.into_inner() as u64);
         // A medium request is rounded up, so only a whole class's length is sure to fit.
-        if is_medium(stats.largest_free_bytes) {
-            let class = SizeClass::medium(stats.largest_free_bytes.min(MEDIUM_MAX - 1) + 1);
+        if is_rounded(stats.largest_free_bytes) {
+            let class = SizeClass::medium(stats.largest_free_bytes + 1);
             stats.largest_free_bytes = SizeClass::first(class.index())
                 .last()
                 .map_or(0, SizeClass::len);
