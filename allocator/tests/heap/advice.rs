@@ -355,3 +355,19 @@ fn a_warm_loop_of_8_mib_makes_no_call_and_its_pages_go_back_when_it_ends() {
         assert_eq!(advised.pages().dirty_pages, 0);
     }
 }
+
+#[test]
+fn a_block_that_cannot_get_the_pages_above_it_gives_back_those_below() {
+    let mut advised = Advised::new(MIB, PurgePolicy::MANUAL);
+    let [below, mut block, above] = [(); 3].map(|()| advised.take(20 * PAGE));
+    advised.exhaust();
+    advised.free(above);
+    advised.heap.purge();
+    advised.free(below);
+
+    advised.platform.refuse(0, 100);
+    assert!(advised.resize(&mut block, 60 * PAGE).is_err());
+    advised.assert_sound();
+    advised.platform.refuse(0, 0);
+    assert_eq!(advised.resize(&mut block, 60 * PAGE), Ok(()));
+}

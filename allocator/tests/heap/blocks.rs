@@ -168,3 +168,15 @@ fn stats_count_blocks_failures_and_the_peak() {
     );
     assert_eq!(stats.free_bytes, fixture.fill(GRANULE).len() * GRANULE);
 }
+
+#[test]
+fn a_block_that_was_padded_in_a_roomy_heap_grows_downward_in_a_full_one() {
+    let mut fixture = Fixture::new(9 * MIB);
+    let [_, below, mut block] = [1, 32 * KIB, 5000].map(|size| fixture.take(size));
+    fixture.exhaust();
+    let addr = below.addr();
+    fixture.free(below);
+    assert_eq!(fixture.resize(&mut block, 36 * KIB), Ok(()));
+    assert_eq!(block.addr(), addr);
+    fixture.assert_sound();
+}
