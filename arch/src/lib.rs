@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `boot` | The entry point, linker script, page tables, exception handlers, and the line to the runner |
 //! | `panic-handler` | A panic handler that sends the runner the message and a backtrace |
+//! | `paging` | Page advice, growth and a balloon driver for any x86_64 kernel |
 //! | `hosted` | Page advice and a chunk source for a Unix process |
 //!
 //! The first two act on bare-metal targets only. There, `IrqSpin`, a lock that masks interrupts,
@@ -15,6 +16,9 @@
 
 #[cfg(all(feature = "hosted", unix))]
 pub mod hosted;
+
+#[cfg(all(feature = "paging", target_arch = "x86_64"))]
+pub mod paging;
 
 #[cfg(all(feature = "boot", target_os = "none", target_arch = "x86_64"))]
 pub mod x86_64;

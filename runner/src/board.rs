@@ -13,6 +13,8 @@ pub(crate) struct Board {
     pub(crate) architectures: &'static [Architecture],
     pub(crate) qemu: &'static str,
     pub(crate) qemu_arguments: &'static [&'static str],
+    /// The device through which the kernel gives free pages to the host.
+    pub(crate) balloon: Option<&'static str>,
     /// The packages that hold `qemu`, where a system splits QEMU up.
     pub(crate) apt_package: &'static str,
     pub(crate) dnf_package: &'static str,
@@ -36,6 +38,7 @@ pub(crate) const BOARDS: &[Board] = &[Board {
         "-device",
         "isa-debug-exit,iobase=0xf4,iosize=4",
     ],
+    balloon: Some("virtio-balloon-pci,free-page-reporting=on"),
     apt_package: "qemu-system-x86",
     dnf_package: "qemu-system-x86-core",
     pacman_package: "qemu-system-x86",

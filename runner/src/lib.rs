@@ -11,6 +11,7 @@ mod console;
 mod guest;
 mod machine;
 mod qemu;
+mod resident;
 mod scenes;
 mod setup;
 

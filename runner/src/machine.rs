@@ -35,6 +35,10 @@ pub(crate) struct Machine {
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
 
+    /// Leave out the virtio-balloon device, which gives free pages to the host
+    #[arg(long, global = true)]
+    no_balloon: bool,
+
     /// How QEMU runs the guest's code
     #[arg(long, global = true, default_value = "tcg")]
     pub(crate) accel: Accelerator,
@@ -106,6 +110,9 @@ impl Machine {
         add("-accel", self.accel.name().into());
         add("-smp", format!("{},maxcpus={}", self.cpus, self.max_cpus()));
         add("-m", format!("{}K", self.memory_bytes() >> 10));
+        if let Some(balloon) = self.board.balloon.filter(|_| !self.no_balloon) {
+            add("-device", balloon.into());
+        }
         if let Some(model) = &self.cpu {
             add("-cpu", model.clone());
         }

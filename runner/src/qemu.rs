@@ -3,10 +3,10 @@
 //! No QEMU outlives the runner. It is killed when its [`Qemu`] is dropped, by the handler for
 //! Ctrl-C and other requests to stop, and on Linux by the kernel if the runner is killed outright.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::{self, Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use crate::machine::Machine;
+use crate::resident::resident_bytes;
 
 const MAX_STDERR_BYTES: u64 = 16 << 10;
 /// What shells give a command that Ctrl-C ended.
@@ -25,6 +26,7 @@ static RUNNING: Mutex<Vec<Weak<Mutex<Child>>>> = Mutex::new(Vec::new());
 pub(crate) struct Qemu {
     child: Arc<Mutex<Child>>,
     serial: Receiver<Vec<u8>>,
+    answers: SyncSender<()>,
     stderr: Receiver<Vec<u8>>,
     deadline: Option<Instant>,
 }
@@ -57,7 +59,7 @@ impl Qemu {
             .args(machine.qemu_arguments())
             .args(["-append", command_line, "-kernel"])
             .arg(kernel)
-            .stdin(Stdio::null())
+            .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         #[cfg(target_os = "linux")]
@@ -69,6 +71,7 @@ impl Qemu {
         let child = command.spawn();
         let mut child = child.with_context(|| format!("cannot run {}", program.display()))?;
         let serial = read_in_pieces(child.stdout.take().expect("it was piped"));
+        let answers = write_answers(child.stdin.take().expect("it was piped"));
         let stderr = read_start(child.stderr.take().expect("it was piped"));
         let child = Arc::new(Mutex::new(child));
         running.retain(|child| child.strong_count() > 0);
@@ -78,9 +81,18 @@ impl Qemu {
         Ok(Self {
             child,
             serial,
+            answers,
             stderr,
             deadline,
         })
+    }
+
+    /// Reads QEMU's resident size, and then lets the kernel go on from its checkpoint.
+    pub(crate) fn pass_checkpoint(&self) -> Option<u64> {
+        let bytes = resident_bytes(locked(&self.child).id());
+        // The queue is full only if the kernel does not wait for its answers.
+        let _ = self.answers.try_send(());
+        bytes
     }
 
     pub(crate) fn wait(&mut self) -> Result<Progress> {
@@ -179,6 +191,13 @@ fn read_in_pieces(mut stream: impl Read + Send + 'static) -> Receiver<Vec<u8>> {
         }
     });
     receiver
+}
+
+/// Writes a byte for each request. A guest that never reads blocks only this thread.
+fn write_answers(mut stream: impl Write + Send + 'static) -> SyncSender<()> {
+    let (sender, receiver) = mpsc::sync_channel(1);
+    thread::spawn(move || receiver.iter().try_for_each(|()| stream.write_all(b"\n")));
+    sender
 }
 
 /// Delivers the start of a stream, and throws the rest away.

@@ -1,5 +1,6 @@
 //! The `runheap` command, used from outside.
 
+mod advice;
 mod boot;
 mod crashes;
 mod demo;

@@ -101,6 +101,13 @@ impl fmt::Display for Exception {
             Ok(Vector::Page | Vector::Double) if layout::is_stack_guard(address) => {
                 write!(f, "stack overflow: the guard page was hit at {address:#x}")?;
             }
+            #[cfg(feature = "paging")]
+            Ok(Vector::Page) if is_use_after_free(self.error_code, address) => {
+                let code = PageFaultErrorCode::from_bits_retain(self.error_code);
+                let wrote = code.contains(PageFaultErrorCode::CAUSED_BY_WRITE);
+                let access = if wrote { "write to" } else { "read of" };
+                write!(f, "use after free: {access} a freed page at {address:#x}")?;
+            }
             Ok(Vector::Page) => {
                 let code = PageFaultErrorCode::from_bits_retain(self.error_code);
                 write!(f, "page fault: {} at {address:#x}", page_fault_cause(code))?;
@@ -116,6 +123,14 @@ impl fmt::Display for Exception {
         }
         write!(f, ", with rip {:#x} and rsp {:#x}", self.rip, self.rsp)
     }
+}
+
+#[cfg(feature = "paging")]
+fn is_use_after_free(error_code: u64, address: u64) -> bool {
+    use PageFaultErrorCode as Code;
+    let other_causes = Code::PROTECTION_VIOLATION | Code::INSTRUCTION_FETCH;
+    !Code::from_bits_retain(error_code).intersects(other_causes)
+        && crate::paging::is_use_after_free(VirtAddr::new_truncate(address))
 }
 
 fn page_fault_cause(code: PageFaultErrorCode) -> &'static str {

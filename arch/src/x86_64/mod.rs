@@ -47,3 +47,4 @@ pub use boot::Boot;
 pub use clock::Clock;
 pub use frames::Frames;
 pub use kernel_cpus::KernelCpus;
+pub use serial::wait_for_runner;

@@ -12,12 +12,14 @@ use x86_64::instructions::{interrupts, port::Port};
 use super::{percpu, tlb};
 
 const COM1: u16 = 0x3f8;
-// The 16550's registers. The first two hold the divisor while DLAB is set.
+// The 16550's registers. The first two ports hold the divisor while DLAB is set.
 const THR: u16 = COM1;
+const RBR: u16 = COM1;
 const IER: u16 = COM1 + 1;
 const FCR: u16 = COM1 + 2;
 const LCR: u16 = COM1 + 3;
 const LSR: u16 = COM1 + 5;
+const LSR_DR: u8 = 1;
 const LSR_THRE: u8 = 1 << 5;
 
 const EXIT_PORT: u16 = 0xf4;
@@ -66,6 +68,18 @@ pub(super) fn set_command_line(text: &str) {
         bytes[..text.len()].copy_from_slice(text.as_bytes());
         (bytes, text.len())
     });
+}
+
+/// Waits for the byte with which the runner answers a checkpoint.
+#[doc(hidden)]
+pub fn wait_for_runner() {
+    // SAFETY: these ports are the UART's, which touches no memory.
+    unsafe {
+        while Port::<u8>::new(LSR).read() & LSR_DR == 0 {
+            tlb::relax();
+        }
+        Port::<u8>::new(RBR).read();
+    }
 }
 
 struct Serial;

@@ -1,5 +1,6 @@
 //! The scenes. Each has a namesake in the runner, which shows its records.
 
+mod advice;
 mod versus;
 mod workloads;
 
@@ -9,7 +10,11 @@ use runheap_guest::{argument, send};
 
 type Scene = fn(&mut Boot);
 
-const SCENES: &[(&str, Scene)] = &[("workloads", workloads::run), ("versus", versus::run)];
+const SCENES: &[(&str, Scene)] = &[
+    ("workloads", workloads::run),
+    ("versus", versus::run),
+    ("advice", advice::run),
+];
 
 /// Runs the scenes that the command line names, or all of them.
 pub(crate) fn run(boot: &mut Boot) {

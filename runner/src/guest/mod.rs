@@ -20,6 +20,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use runheap_guest::records::advice::Checkpoint;
 
 use self::frames::{Deframer, Piece};
 pub(crate) use self::kernel::Kernel;
@@ -81,7 +82,12 @@ impl Guest {
                 Progress::TimedOut => (deframer.finish(), Some(None)),
             };
             for piece in &pieces {
-                let event = self.decode(piece, &mut evidence);
+                let mut event = self.decode(piece, &mut evidence);
+                if let Some(Event::Record(record)) = &mut event
+                    && record.is::<Checkpoint>()
+                {
+                    record.host_resident_bytes = qemu.pass_checkpoint();
+                }
                 if let Some(Err(error)) = event.map(&mut listener) {
                     return Ok(Err(Failure::other(format!("{error:#}"))));
                 }

@@ -8,17 +8,27 @@ use serde::Deserialize;
 pub(crate) struct RawRecord<'a> {
     kind: &'a str,
     body: &'a [u8],
+    /// At a checkpoint, QEMU's resident size, if the system says.
+    pub(crate) host_resident_bytes: Option<u64>,
 }
 
 impl<'a> RawRecord<'a> {
     pub(super) fn parse(frame: &'a [u8]) -> Option<Self> {
         let (kind, body) = postcard::take_from_bytes(frame).ok()?;
-        Some(Self { kind, body })
+        Some(Self {
+            kind,
+            body,
+            host_resident_bytes: None,
+        })
+    }
+
+    pub(super) fn is<R: Record>(&self) -> bool {
+        self.kind == R::KIND
     }
 
     /// The record, if it is an `R`.
     pub(crate) fn decode<R: Record + Deserialize<'a>>(&self) -> Result<Option<R>> {
-        let record = (self.kind == R::KIND).then(|| postcard::from_bytes(self.body).ok());
+        let record = self.is::<R>().then(|| postcard::from_bytes(self.body).ok());
         let malformed = || format!("the kernel sent a malformed `{}` record", R::KIND);
         record
             .map(|record| record.with_context(malformed))

@@ -1,5 +1,6 @@
 //! The demo's scenes, as the runner shows them. Each has a namesake in `kernel-demo`.
 
+mod advice;
 mod versus;
 mod workloads;
 
@@ -16,7 +17,7 @@ pub(crate) struct Scene {
     pub(crate) view: fn() -> Box<dyn View>,
 }
 
-pub(crate) const SCENES: &[Scene] = &[workloads::SCENE, versus::SCENE];
+pub(crate) const SCENES: &[Scene] = &[workloads::SCENE, versus::SCENE, advice::SCENE];
 
 /// Gathers the records of one scene.
 pub(crate) trait View {

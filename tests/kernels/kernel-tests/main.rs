@@ -7,6 +7,8 @@ extern crate alloc;
 
 mod heap;
 #[cfg(target_arch = "x86_64")]
+mod paging;
+#[cfg(target_arch = "x86_64")]
 mod pc;
 
 use runheap::LockedHeap;

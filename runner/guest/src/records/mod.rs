@@ -3,6 +3,7 @@
 //! postcard does not describe its data, so a released record never changes: a new shape takes a
 //! new kind, and an enum only gains variants at its end.
 
+pub mod advice;
 pub mod versus;
 pub mod workloads;
 

@@ -1,0 +1,31 @@
+//! Page advice and growth on x86_64 page tables, for any kernel that is built on the `x86_64`
+//! crate's `Mapper` and `FrameAllocator`. [`PagedMemory`] is the place to start.
+//!
+//! The page tables are the only record of a page's state:
+//!
+//! ```text
+//!            grow, or make non-volatile            make volatile, or release
+//!   absent ----------------------------> in use <---------------------------> volatile
+//!     ^     takes a frame                          the frame stays             |    | report
+//!     |                                                                        |    v
+//!     +------------------------------------------------------------------------+- reported
+//!                  the frame allocator has run out, and takes the frame
+//! ```
+//!
+//! A reported page is a volatile one whose frame the host has been told about, through a
+//! [`Balloon`]. In strict mode neither kind is present, so a touch faults.
+
+mod addresses;
+mod balloon;
+mod cpus;
+mod fault;
+mod memory;
+mod pci;
+mod tables;
+
+pub use self::balloon::{Balloon, BalloonError};
+pub use self::cpus::flush_this_cpu;
+pub use self::fault::is_use_after_free;
+pub use self::memory::{FrameReporter, PagedMemory};
+
+const PAGE_BYTES: u64 = 4096;
