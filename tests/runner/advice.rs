@@ -71,3 +71,9 @@ fn an_address_that_was_never_a_heaps_is_no_use_after_free() {
         .exits(1)
         .says(&["page fault: write to an unmapped page"]);
 }
+
+#[test]
+fn under_pressure_a_buffer_is_taken_and_then_the_hook_makes_room() {
+    let run = paged(&["pressure"]).args(["--memory", "64M"]).exits(0);
+    assert_eq!(run.stdout.matches("reading the disk").count(), 2);
+}

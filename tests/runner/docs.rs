@@ -12,6 +12,7 @@ fn every_kernel_example_is_part_of_a_kernel() {
             .replace('\r', "")
     };
     for (page, source) in [
+        ("docs/advice.md", "tests/kernels/paged.rs"),
         ("docs/boot.md", "tests/kernels/minimal.rs"),
         ("docs/testing.md", "tests/kernels/failing_tests.rs"),
     ] {

@@ -68,10 +68,15 @@ fn play<A: OverRegion>(region: &mut [MaybeUninit<u8>], play: Play) -> Outcome {
     // SAFETY: the region is borrowed until this function returns, which is the end of the heap.
     let heap = unsafe { A::over(region.as_mut_ptr().cast(), region.len()) };
     let heap = heap.ok_or(NoRoom { calls_met: 0 })?;
+    play_on(&heap, play)
+}
+
+/// Plays on a heap that may have been used before. What the script leaves live stays so.
+pub(crate) fn play_on<A: GlobalAlloc>(heap: &A, play: Play) -> Outcome {
     let Play { script, cap, .. } = play;
     let mut stage = Stage {
         // As with a static, the compiler must not know what the heap holds.
-        heap: black_box(&heap),
+        heap: black_box(heap),
         script,
         // Not null, so that these pages too are faulted in now.
         blocks: vec![ptr::dangling_mut(); script.slots()],

@@ -1,5 +1,7 @@
 //! The parts of the report. Each prints its tables, and judges the targets that rest on them.
 
+#[cfg(unix)]
+mod advice;
 mod latency;
 mod memory;
 mod speed;
@@ -53,5 +55,11 @@ pub(crate) const ALL: &[Section] = &[
         name: "smallest",
         title: "The smallest heap for each trace",
         run: memory::smallest,
+    },
+    #[cfg(unix)]
+    Section {
+        name: "advice",
+        title: "Page advice",
+        run: advice::run,
     },
 ];
