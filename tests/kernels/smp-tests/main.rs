@@ -7,6 +7,7 @@ extern crate alloc;
 
 mod cpus;
 mod handlers;
+mod paging;
 
 use runheap::SmpHeap;
 use runheap_arch::x86_64::cpu::{self, CpuId};
