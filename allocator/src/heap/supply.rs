@@ -84,7 +84,7 @@ impl<A: Advice> Heap<A> {
             }
         } else if align <= GRANULE
             && (len > SMALL_MAX || !self.slabs.is_open())
-            && !self.cache_needs_tending()
+            && !self.cache_needs_tending(len)
         {
             return self.allocate_plain(len, effort);
         }
@@ -146,7 +146,7 @@ impl<A: Advice> Heap<A> {
 
     #[inline]
     pub(super) fn obtain(&mut self, len: usize, align: usize) -> Result<NonNull<u8>, AllocError> {
-        if len <= MEDIUM_MAX && self.cache_needs_tending() {
+        if self.cache_needs_tending(len) {
             self.tend_cache();
         }
         let padded = self.padded_class(len);
@@ -165,13 +165,20 @@ impl<A: Advice> Heap<A> {
     /// Whether the cache is missing, outgrown or stale. Cached blocks part free runs, and new blocks would be
     /// fitted round them for good, so a heap that is filling up empties its cache now and then.
     #[inline]
-    fn cache_needs_tending(&mut self) -> bool {
+    fn cache_needs_tending(&mut self, len: usize) -> bool {
         let size = self.nominal_size();
         if size / 2 >= self.cache.made_for() {
-            !self.is_nearly_full()
+            // A request that no cache could serve is no reason to make one.
+            len <= self.longest_cached().min(size / 32) && !self.is_nearly_full()
         } else {
             !self.is_roomy() && self.cache.rise_to(self.used()) > self.free() / FILL_STEPS
         }
+    }
+
+    #[inline]
+    fn longest_cached(&self) -> usize {
+        let is_thrifty = self.runs.is_elastic() || self.runs.ledger().is_some();
+        if is_thrifty { THRIFTY_MAX } else { MEDIUM_MAX }
     }
 
     #[cold]
@@ -380,8 +387,7 @@ impl<A: Advice> Heap<A> {
         self.flush();
         let size = self.nominal_size();
         let size = 1 << (usize::BITS - 1 - (size | 1).leading_zeros());
-        let is_thrifty = self.runs.is_elastic() || self.runs.ledger().is_some();
-        let shape = Shape::for_heap(size, if is_thrifty { THRIFTY_MAX } else { MEDIUM_MAX });
+        let shape = Shape::for_heap(size, self.longest_cached());
         if let Ok(table) = self.runs.allocate(Cache::table_len(shape), GRANULE) {
             let made_for = if size >= Shape::FULL_HEAP {
                 usize::MAX
