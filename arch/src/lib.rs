@@ -7,12 +7,15 @@
 //! | `boot` | The entry point, linker script, page tables, exception handlers, and the line to the runner |
 //! | `panic-handler` | A panic handler that sends the runner the message and a backtrace |
 //! | `paging` | Page advice, growth and a balloon driver for any x86_64 kernel |
-//! | `hosted` | Page advice and a chunk source for a Unix process |
+//! | `hosted` | A global allocator for a Unix process, and its page advice and chunk source |
 //!
 //! The first two act on bare-metal targets only. There, `IrqSpin`, a lock that masks interrupts,
 //! needs no feature.
 
 #![no_std]
+
+#[cfg(all(feature = "hosted", unix))]
+extern crate std;
 
 #[cfg(all(feature = "hosted", unix))]
 pub mod hosted;
