@@ -178,5 +178,7 @@ fn a_block_that_was_padded_in_a_roomy_heap_grows_downward_in_a_full_one() {
     fixture.free(below);
     assert_eq!(fixture.resize(&mut block, 36 * KIB), Ok(()));
     assert_eq!(block.addr(), addr);
+    // A mark that was left behind shows only inside a free run.
+    fixture.free(block);
     fixture.assert_sound();
 }
