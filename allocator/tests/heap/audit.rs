@@ -25,7 +25,8 @@ fn assert_noticed(fixture: &Fixture, addr: usize, damage: impl Fn(usize) -> usiz
 #[test]
 fn check_notices_a_write_to_either_end_of_a_free_run() {
     for_seeds(50, |rng| {
-        let mut fixture = Fixture::new(8 * KIB);
+        // Too small for a cache, so a freed block becomes a run at once.
+        let mut fixture = Fixture::new(3 * KIB);
         let len = rng.usize(1..40) * GRANULE;
         let holes = [(); 3].map(|()| (fixture.take(len), fixture.take(1)).0);
         let starts = holes.each_ref().map(|hole| hole.addr());
