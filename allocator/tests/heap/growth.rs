@@ -85,6 +85,19 @@ fn empty_chunks_go_back_less_one_spare() {
 }
 
 #[test]
+fn chunks_that_held_small_blocks_go_back_when_the_heap_is_idle() {
+    let (heap, supplier) = growing(Terms {
+        generous_percent: 100,
+        ..Terms::LEAST
+    });
+    let (shadow, mut rng) = (&mut Shadow::default(), fastrand::Rng::with_seed(0));
+    (0..20_000).for_each(|_| take(&heap, shadow, layout(rng.usize(1..1000))));
+    (0..20_000).for_each(|_| free(&heap, shadow, rng.usize(..)));
+    (0..4).for_each(|_| _ = heap.decay());
+    assert_eq!(supplier.trade().held_chunks, 1);
+}
+
+#[test]
 fn one_block_can_span_grants_that_lengthen() {
     let (heap, supplier) = growing(Terms {
         lengthen_percent: 100,
@@ -226,4 +239,9 @@ fn nested_outcomes(rng: &mut fastrand::Rng, with_reserve: bool) -> (usize, usize
 #[test]
 fn a_source_that_allocates_from_a_full_heap_is_refused_without_recursion() {
     for_seeds(10, |rng| assert_eq!(nested_outcomes(rng, false), (0, 20)));
+}
+
+#[test]
+fn a_source_that_allocates_is_served_from_its_reserve_once_the_heap_has_grown() {
+    for_seeds(40, |rng| assert_eq!(nested_outcomes(rng, true), (19, 1)));
 }
