@@ -151,9 +151,12 @@ fn frames_run_out_and_come_back(strict: bool) {
 
     // Too few for the request, which must not keep them.
     give_frames(frames.split_off(frames.len() - 100));
+    let volatile = heap.stats().pages.volatile_pages;
     let refused = Block::new(&heap, 4 * MIB, 3).err();
     assert_eq!(refused, Some(AllocError::PagesRefused));
-    assert_eq!(MEMORY.reclaimable_frames(), 100);
+    // The heap may have moved a table of its own meanwhile.
+    let spare = MEMORY.reclaimable_frames() + with_parts(|_, frames| frames.free_bytes()) / 4096;
+    assert_eq!(spare + volatile, 100 + heap.stats().pages.volatile_pages);
     heap.check().unwrap();
 
     give_frames(frames);
