@@ -10,6 +10,13 @@ pub(crate) const GRANULE: usize = 2 * WORD;
 /// Bytes that one entry of a page map describes. A larger platform page has several entries.
 pub(crate) const PAGE: usize = 4096;
 
+/// Whether this is a microcontroller, where flash is scarcer than time. Slabs and padded blocks,
+/// which only heaps of many MiB have, are then left out, and so are the copies of hot paths.
+pub(crate) const COMPACT: bool = cfg!(all(
+    target_os = "none",
+    not(any(target_pointer_width = "64", target_arch = "x86"))
+));
+
 /// The bytes that a block of `size` is charged: whole granules, and at least one.
 ///
 /// `size` comes from a `Layout`, so it is at most `isize::MAX` and the sum cannot wrap.

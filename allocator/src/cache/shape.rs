@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 use crate::class::{SMALL_CLASSES, SizeClass, THRIFTY_MAX};
-use crate::units::GRANULE;
+use crate::units::{COMPACT, GRANULE};
 
 /// The classes that a cache serves, and the depth of each one's stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ impl Shape {
     /// that caches no block above `longest`, a medium length.
     pub(crate) fn for_heap(total: usize, longest: usize) -> Self {
         let total = total.min(Self::FULL_HEAP);
-        let classes = match total >= Self::ROOMY_HEAP {
+        let classes = match !COMPACT && total >= Self::ROOMY_HEAP {
             true => SizeClass::medium(longest.min(total / 128)).index() + 1,
             false => (total / 256 / GRANULE).clamp(16, SMALL_CLASSES),
         };

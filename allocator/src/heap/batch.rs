@@ -8,7 +8,7 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::Heap;
-use super::supply::release_small;
+use super::release::release_small;
 use crate::advice::Advice;
 use crate::class::{SMALL_CLASSES, SMALL_MAX, SizeClass};
 use crate::units::{GRANULE, charge};

@@ -1,6 +1,7 @@
 //! The heap: a cache in front of slabs and runs.
 //!
-//! This file is the public face and the fast path. All else is one call away, in `supply`.
+//! This file is the public face and the fast path. All else is one call away, in `supply` and
+//! `release`.
 //!
 //! # Invariants
 //! - **Charged**: a block is charged its size in whole granules, whatever the heap's state. It is
@@ -14,7 +15,10 @@ mod batch;
 mod check;
 mod compat;
 mod counters;
+mod padded;
 mod pages;
+mod policy;
+mod release;
 mod resize;
 mod sourced;
 mod supply;

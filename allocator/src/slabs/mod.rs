@@ -21,7 +21,7 @@ use crate::advice::Advice;
 use crate::chunk::{Chunk, Page};
 use crate::class::{SMALL_CLASSES, SizeClass};
 use crate::runs::Runs;
-use crate::units::{GRANULE, PAGE, charge};
+use crate::units::{COMPACT, GRANULE, PAGE, charge};
 
 /// Blocks that a class gets as plain runs before it has earned a slab.
 const EARNED_AFTER: u8 = 32;
@@ -43,7 +43,7 @@ impl Slabs {
 
     #[inline]
     pub(crate) fn is_open(&self) -> bool {
-        self.0.is_some()
+        !COMPACT && self.0.is_some()
     }
 
     /// Lets the heap have slabs, if there is room for the directory.
@@ -59,7 +59,8 @@ impl Slabs {
 
     /// Frees the directory, if there are no slabs. `runs` must be those that it was opened on.
     pub(crate) fn close_if_unused(&mut self, runs: &mut Runs<impl Advice>) {
-        if self.count() == 0
+        if self.is_open()
+            && self.count() == 0
             && let Some(directory) = self.0.take()
         {
             // SAFETY: `open` allocated it, and with no slabs nothing points into it.
