@@ -15,6 +15,7 @@ use crate::heap::{Effort, Heap};
 use crate::shared::{self, ChunkSource, NoSource, Shared, Source, Spare, State, shared_methods};
 use crate::spin::Spin;
 use crate::stats::Stats;
+use crate::units::COMPACT;
 
 /// A [`Heap`] behind any `lock_api` mutex: a `#[global_allocator]`.
 ///
@@ -188,7 +189,7 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
         // SAFETY: the caller's promise. A new block is apart from the old, and holds what is kept.
         unsafe {
             // A long copy is made with the lock released.
-            if old.size().min(new.size()) > 4 * SMALL_MAX {
+            if !COMPACT && old.size().min(new.size()) > 4 * SMALL_MAX {
                 if heap.resize_in_place(block, old, new, false) {
                     self.unlock(heap);
                     return Ok(block);
@@ -209,6 +210,8 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
 
 impl<R: RawMutex, A: Advice, S: Source> Shared for LockedHeap<R, A, S> {
     type Advice = A;
+
+    const IS_ONE_HEAP: bool = true;
 
     #[inline]
     fn source(&self) -> Option<&dyn ChunkSource> {

@@ -47,7 +47,7 @@ impl Shape {
     /// The most blocks that the stack of `class` holds.
     pub(super) fn depth(self, class: SizeClass) -> usize {
         let bytes = match class.len() {
-            _ if class.index() < SMALL_CLASSES => self.class_bytes.min(32 << 10),
+            _ if COMPACT || class.index() < SMALL_CLASSES => self.class_bytes.min(32 << 10),
             ..=THRIFTY_MAX => self.class_bytes.min(32 << 10) * 4,
             _ => self.class_bytes * 4,
         };

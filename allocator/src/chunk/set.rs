@@ -50,7 +50,8 @@ impl Chunks {
     }
 
     /// The chunk that covers `addr`.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
+    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     pub(crate) fn find(&self, addr: usize) -> Option<Chunk> {
         if self.init.covers(addr) {
             Some(self.init)

@@ -7,7 +7,7 @@ use super::{Effort, Heap};
 use crate::advice::Advice;
 use crate::class::{SMALL_MAX, SizeClass, is_medium};
 use crate::error::AllocError;
-use crate::units::charge;
+use crate::units::{COMPACT, charge};
 
 /// Copying this many bytes between cached blocks costs less than the splits and merges of a padded
 /// block that changes its length and leaves the cache's care.
@@ -46,7 +46,8 @@ impl<A: Advice> Heap<A> {
 
     /// # Safety
     /// `from` must be a live block of layout `old`, and `to` another one of `new_size`.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
+    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     unsafe fn move_block(
         &mut self,
         from: NonNull<u8>,
@@ -142,7 +143,7 @@ impl<A: Advice> Heap<A> {
             if self.resize_in_place(block, old, new, true) {
                 return Ok(block);
             }
-            if let Some(moved) = self.grow_down(block, old, new) {
+            if !COMPACT && let Some(moved) = self.grow_down(block, old, new) {
                 return Ok(moved);
             }
             let moved = self.allocate_with(new, effort)?;

@@ -110,7 +110,10 @@ impl<A: Advice> Heap<A> {
         }
         let padded = self.padded_class(len);
         let class = padded.or((len <= SMALL_MAX).then(|| SizeClass::small(len)));
-        if let Some(block) = class.and_then(|class| self.cache.stack(class)?.take_aligned(align)) {
+        if !COMPACT
+            && let Some(block) =
+                class.and_then(|class| self.cache.stack(class)?.take_aligned(align))
+        {
             return Ok(block);
         }
         let found = match padded {
@@ -157,9 +160,8 @@ impl<A: Advice> Heap<A> {
                     Err(latest) => error = latest,
                 }
             }
-            if error == AllocError::PagesRefused
-                && let Some(block) = self.runs.allocate_resident(len, align)
-            {
+            let is_refused = self.runs.ledger().is_some() && error == AllocError::PagesRefused;
+            if is_refused && let Some(block) = self.runs.allocate_resident(len, align) {
                 return Ok(block);
             }
             match round {
@@ -168,7 +170,7 @@ impl<A: Advice> Heap<A> {
                 1 if self.slabs.is_open() => self.dissolve_slabs(100),
                 1 => {}
                 // The platform may have the pages once it has those that lie idle.
-                2 if error == AllocError::PagesRefused && self.purge() > 0 => {}
+                2 if is_refused && self.purge() > 0 => {}
                 _ => break,
             }
             match self.runs.allocate(len, align) {

@@ -72,7 +72,8 @@ impl Bins {
     }
 
     /// The bin for runs of `len` bytes.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
+    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     pub(super) fn bin_of(&self, len: usize) -> usize {
         (step_of(len / GRANULE) - 1).min(self.last)
     }
@@ -139,7 +140,8 @@ impl Bins {
     /// # Safety
     /// As for [`insert`](Self::insert). `bin` must be the run's own, or the last if the run is
     /// longer than a granule.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
+    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     pub(super) unsafe fn insert_in(&mut self, bin: usize, start: NonNull<u8>, len: usize) {
         // SAFETY: the caller's promise, and `bin` is in the table.
         unsafe {
@@ -150,7 +152,8 @@ impl Bins {
 
     /// # Safety
     /// `run` must be in these bins.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
+    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     pub(super) unsafe fn remove(&mut self, run: FreeRun) {
         // SAFETY: the caller's promise. A link inside the table is a bin's head.
         unsafe {

@@ -30,26 +30,33 @@ impl Fit {
     }
 }
 
+/// How much of each bin a search looks at.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Look {
+    /// The latest run; and if that of the first bin does not fit, only bins that almost surely do.
+    Heads,
+    /// The latest [`DEPTH`] runs.
+    Deep,
+}
+
+fn any(_: &Fit) -> bool {
+    true
+}
+
 impl Bins {
     /// A good fit, in constant time.
     ///
     /// The latest run of the lowest bin that may fit is tried first, since a block that was just
-    /// freed is the best home for its like. Failing that, the lowest bin that must fit.
+    /// freed is the best home for its like. Failing that, the lowest bin that is long enough
+    /// at any alignment.
     #[inline]
     pub(super) fn find(&self, len: usize, align: usize) -> Option<Fit> {
-        let (bin, run) = self.first_from(self.bin_of(len))?;
-        if bin != self.last() {
-            if let Some(fit) = Fit::within(run, len, align) {
-                return Some(fit);
-            }
-            let worst = len.checked_add(align.saturating_sub(GRANULE))?;
-            let sure = (self.bin_of(worst) + 1).min(self.last());
-            let (bin, run) = self.first_from(sure)?;
-            if bin != self.last() {
-                return Fit::within(run, len, align);
-            }
-        }
-        self.find_in_last(len, align)
+        self.search(len, align, Look::Heads, any)
+    }
+
+    /// A fit among the latest few runs of every bin that may have one.
+    pub(super) fn find_anywhere(&self, len: usize, align: usize) -> Option<Fit> {
+        self.search(len, align, Look::Deep, any)
     }
 
     /// What [`find`](Self::find) gives at the least alignment, unless that needs a look at a list.
@@ -68,42 +75,47 @@ impl Bins {
         }
     }
 
-    /// The shortest of the longest runs that fits. Only a heap of many small regions has more than
-    /// a few of them, and then the search stops once it has any fit.
-    #[inline]
-    fn find_in_last(&self, len: usize, align: usize) -> Option<Fit> {
-        let mut best: Option<Fit> = None;
-        for (seen, run) in self.runs(self.last()).enumerate() {
-            if best.is_some() && seen >= DEPTH {
-                break;
-            }
-            if let Some(fit) = Fit::within(run, len, align)
-                && best.is_none_or(|best| fit.run_len < best.run_len)
-            {
-                best = Some(fit);
-            }
-        }
-        best
-    }
-
-    /// The first fit that is `acceptable`, among the latest few runs of every bin that may fit.
+    /// A fit that is `acceptable`, from the lowest bin that is seen to have one.
+    ///
+    /// The last bin gives its shortest. Only a heap of many small regions has more than a few runs
+    /// there, and then the search stops once it has any fit.
+    #[cfg_attr(target_pointer_width = "64", inline)]
+    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     pub(super) fn search(
         &self,
         len: usize,
         align: usize,
+        look: Look,
         acceptable: impl Fn(&Fit) -> bool,
     ) -> Option<Fit> {
         let mut from = self.bin_of(len);
         loop {
             let (bin, _) = self.first_from(from)?;
-            let fits = self
-                .runs(bin)
-                .take(DEPTH)
-                .filter_map(|run| Fit::within(run, len, align));
-            if let Some(fit) = fits.into_iter().find(&acceptable) {
-                return Some(fit);
+            let is_last = bin == self.last();
+            let depth = if is_last || look == Look::Deep {
+                DEPTH
+            } else {
+                1
+            };
+            let mut best: Option<Fit> = None;
+            for (run, seen) in self.runs(bin).zip(1..) {
+                if let Some(fit) = Fit::within(run, len, align)
+                    && best.is_none_or(|best| fit.run_len < best.run_len)
+                    && acceptable(&fit)
+                {
+                    best = Some(fit);
+                }
+                if seen >= depth && (best.is_some() || !is_last) {
+                    break;
+                }
+            }
+            if best.is_some() || is_last {
+                return best;
             }
             from = bin + 1;
+            if look == Look::Heads && align > GRANULE {
+                from = from.max(self.bin_of(len.saturating_add(align)));
+            }
         }
     }
 

@@ -25,7 +25,7 @@ use core::ops::Range;
 use core::ptr::NonNull;
 
 use self::bins::Bins;
-use self::fit::Fit;
+use self::fit::{Fit, Look};
 use self::free_run::FreeRun;
 pub(crate) use self::free_run::{FOOT_BYTES, HEAD_BYTES};
 pub(crate) use self::grow::region_len_for;
@@ -114,7 +114,7 @@ impl<A: Advice> Runs<A> {
     ) -> Result<NonNull<u8>, AllocError> {
         let fit = self
             .bins
-            .search(len, align, |_| true)
+            .find_anywhere(len, align)
             .ok_or(AllocError::NoRoom)?;
         self.take(fit, len)
     }
@@ -138,7 +138,7 @@ impl<A: Advice> Runs<A> {
             gap: fit.gap + ((fit.run_len - len - fit.gap) & !(align - 1)),
             ..*fit
         };
-        let fit = self.bins.search(len, align, |fit| {
+        let fit = self.bins.search(len, align, Look::Deep, |fit| {
             is_resident(fit) || is_resident(&at_back(fit))
         })?;
         self.take(
@@ -153,7 +153,8 @@ impl<A: Advice> Runs<A> {
     }
 
     /// Cuts `len` bytes out of the run that `fit` names. What is left on either side stays free.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
+    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     fn take(&mut self, fit: Fit, len: usize) -> Result<NonNull<u8>, AllocError> {
         // SAFETY: a `Fit` names a run in the bins, so it lies in a chunk.
         unsafe {

@@ -27,7 +27,7 @@ macro_rules! shared_methods {
         /// again by a request that it makes itself; and in a heap with no source, which can't tell
         /// its callers apart, by any request while it runs.
         pub fn set_pressure_hook(&self, hook: Option<$crate::PressureHook>) {
-            $crate::shared::Shared::with_state(self, |state| state.hook = hook);
+            $crate::shared::set_hook(self, hook);
         }
 
         /// Makes a purgeable buffer of `len` bytes. It takes them when it is first pinned.

@@ -10,7 +10,7 @@ mod source;
 
 use core::alloc::Layout;
 use core::mem;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 pub(crate) use self::callouts::Callouts;
 use self::callouts::{Callee, call_out};
@@ -34,7 +34,10 @@ const GROWTH: (usize, usize) = (256 << 10, 64 << 20);
 
 /// What a shared heap keeps beside its [`Heap`]s, under a lock.
 pub(crate) struct State {
-    pub(crate) hook: Option<PressureHook>,
+    hook: Option<PressureHook>,
+    /// [`reclaim`] for the type that this is the state of, once there is a hook or a purgeable
+    /// buffer. Programs that have neither then carry no code for them.
+    reclaim: Option<unsafe fn(*const (), &Layout, bool, &mut usize) -> bool>,
     pub(crate) callouts: Callouts,
     unpinned: Unpinned,
     /// A block of the source's `reserve_bytes`, with its size in its first word.
@@ -48,6 +51,7 @@ impl State {
     pub(crate) const fn new() -> Self {
         Self {
             hook: None,
+            reclaim: None,
             callouts: Callouts::new(),
             unpinned: Unpinned::EMPTY,
             reserve: None,
@@ -68,6 +72,8 @@ pub(crate) enum Reach {
 /// One or more [`Heap`]s behind locks. No method is called with a lock held.
 pub(crate) trait Shared: Sized {
     type Advice: Advice;
+
+    const IS_ONE_HEAP: bool;
 
     fn source(&self) -> Option<&dyn ChunkSource>;
 
@@ -111,8 +117,9 @@ pub(crate) fn relieve<H: Shared, T>(
     {
         return Ok(done);
     }
-    // Another heap may have room, or another caller may have made some.
-    if let Some(done) = heap.find_in_heaps(|heap| attempt(heap, Effort::Usual).ok()) {
+    if !H::IS_ONE_HEAP
+        && let Some(done) = heap.find_in_heaps(|heap| attempt(heap, Effort::Usual).ok())
+    {
         return Ok(done);
     }
     let mut hook_calls = 0;
@@ -130,23 +137,56 @@ pub(crate) fn relieve<H: Shared, T>(
         if let Some(done) = done {
             break Ok(done);
         }
-        // Buffers are not thrown away for a request that is hopeless.
-        if could_fit && purgeable::take_oldest(heap).is_some() {
-            continue;
-        }
-        hook_calls += 1;
-        let hook = heap
-            .with_state(|state| state.hook)
-            .filter(|_| hook_calls <= HOOK_CALLS);
-        if hook.and_then(|hook| call_out(heap, Callee::Hook, || call_hook(&hook, &layout)))
-            != Some(true)
-        {
+        let reclaim = heap.with_state(|state| state.reclaim);
+        // SAFETY: `allow_reclaim` chose the function for the type of this heap.
+        if !reclaim.is_some_and(|reclaim| unsafe {
+            reclaim(
+                ptr::from_ref(heap).cast(),
+                &layout,
+                could_fit,
+                &mut hook_calls,
+            )
+        }) {
             heap.with_home(Heap::count_failure);
             break Err(error);
         }
     };
-    release_empty_chunks(heap, Spare::Keep);
+    if heap.source().is_some() {
+        release_empty_chunks(heap, Spare::Keep);
+    }
     result
+}
+
+pub(crate) fn set_hook(heap: &impl Shared, hook: Option<PressureHook>) {
+    allow_reclaim(heap);
+    heap.with_state(|state| state.hook = hook);
+}
+
+fn allow_reclaim<H: Shared>(heap: &H) {
+    heap.with_state(|state| state.reclaim = Some(reclaim::<H>));
+}
+
+/// Takes one purgeable buffer, or else calls the hook. Returns whether anything was freed.
+///
+/// # Safety
+/// `heap` must point at an `H`.
+unsafe fn reclaim<H: Shared>(
+    heap: *const (),
+    layout: &Layout,
+    could_fit: bool,
+    hook_calls: &mut usize,
+) -> bool {
+    // SAFETY: the caller's promise.
+    let heap = unsafe { &*heap.cast::<H>() };
+    // Buffers are not thrown away for a request that is hopeless.
+    if could_fit && purgeable::take_oldest(heap).is_some() {
+        return true;
+    }
+    *hook_calls += 1;
+    let hook = heap
+        .with_state(|state| state.hook)
+        .filter(|_| *hook_calls <= HOOK_CALLS);
+    hook.and_then(|hook| call_out(heap, Callee::Hook, || call_hook(&hook, layout))) == Some(true)
 }
 
 /// The hook is safe code, and may panic. A global allocator must not unwind, so this ABI aborts.

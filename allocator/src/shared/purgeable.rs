@@ -146,6 +146,7 @@ impl<'heap> Purgeable<'heap> {
     pub(crate) fn new(heap: &'heap (impl Shared + Sync), len: usize) -> Result<Self, AllocError> {
         let layout = Layout::from_size_align(len, GRANULE).map_err(|_| AllocError::NoRoom)?;
         let record = heap.allocate_block(Layout::new::<Record>(), false)?.cast();
+        super::allow_reclaim(heap);
         let (older, newer) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the block is new, and laid out for a record.
         unsafe {

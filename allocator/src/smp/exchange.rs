@@ -360,6 +360,8 @@ impl<A: Advice> super::Shard<A> {
 impl<C: Cpus, A: Advice + Send, S: Source + Sync> Shared for SmpHeap<C, A, S> {
     type Advice = A;
 
+    const IS_ONE_HEAP: bool = false;
+
     #[inline]
     fn source(&self) -> Option<&dyn ChunkSource> {
         self.source.get()
