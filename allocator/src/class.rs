@@ -43,7 +43,6 @@ impl SizeClass {
     }
 
     /// The class of any `size` up to [`THRIFTY_MAX`].
-    #[cfg(target_has_atomic = "ptr")]
     #[inline]
     pub(crate) const fn of(size: usize) -> Option<Self> {
         match size {

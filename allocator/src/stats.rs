@@ -59,7 +59,6 @@ pub struct PageStats {
     pub refaulted_pages: u64,
 }
 
-#[cfg(target_has_atomic = "ptr")]
 impl Stats {
     /// Adds the statistics of another heap.
     pub(crate) fn absorb(&mut self, other: Self) {

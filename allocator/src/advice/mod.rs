@@ -24,6 +24,7 @@ use core::ptr::NonNull;
 pub(crate) use self::ledger::{Ledger, Tally, idle_pages};
 pub(crate) use self::pager::Pager;
 pub use self::policy::PurgePolicy;
+pub(crate) use self::sealed::Sealed;
 use crate::chunk::Chunks;
 
 /// The platform would not, or could not, do what it was asked.
@@ -103,6 +104,7 @@ mod sealed {
 
     /// Gives a heap a [`Ledger`] only if it takes advice.
     pub trait Sealed {
+        const IS_TAKEN: bool;
         type Ledger: Send;
         const NEW_LEDGER: Self::Ledger;
         fn ledger(ledger: &Self::Ledger) -> Option<&Ledger>;
@@ -116,6 +118,7 @@ mod sealed {
     pub struct Opaque(Ledger);
 
     impl Sealed for NoAdvice {
+        const IS_TAKEN: bool = false;
         type Ledger = ();
         const NEW_LEDGER: () = ();
 
@@ -131,6 +134,7 @@ mod sealed {
     }
 
     impl<T: PageAdvice> Sealed for T {
+        const IS_TAKEN: bool = true;
         type Ledger = Opaque;
         const NEW_LEDGER: Opaque = Opaque(Ledger::NEW);
 

@@ -43,7 +43,6 @@ impl<A: Advice> Heap<A> {
 
     /// Whether `block` can be a block of `class` that this heap has handed out. The heap must have
     /// been audited.
-    #[cfg(target_has_atomic = "ptr")]
     pub(crate) fn has_lent(&self, class: SizeClass, block: NonNull<u8>) -> bool {
         let is_cached = self
             .cache

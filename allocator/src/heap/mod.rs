@@ -10,7 +10,6 @@
 //! Safe code can replace the heap inside a `LockedHeap` while its blocks live. So a block that is
 //! freed here may lie in no chunk, and then it is leaked.
 
-#[cfg(target_has_atomic = "ptr")]
 mod batch;
 mod check;
 mod compat;
@@ -122,7 +121,6 @@ impl<A: Advice> Heap<A> {
     }
 
     /// Whether [`add_region`](Self::add_region) could take these bytes, if they are enough.
-    #[cfg(target_has_atomic = "ptr")]
     pub(crate) fn admits(&self, start: *mut u8, len: usize) -> Result<(), RegionError> {
         self.runs.admits(start, len)
     }
@@ -140,7 +138,8 @@ impl<A: Advice> Heap<A> {
     }
 
     /// The fast path of [`allocate`](Self::allocate).
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
+    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     pub(crate) fn allocate_cached(&mut self, layout: Layout) -> Option<NonNull<u8>> {
         let class = SizeClass::small(layout.size());
         if !self.cache.serves_small(class) {
@@ -168,7 +167,8 @@ impl<A: Advice> Heap<A> {
     /// # Safety
     /// `block` must be a pointer that this heap returned and that has not been freed, and `layout`
     /// the one that it was allocated with, or last reallocated to.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
+    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     pub unsafe fn deallocate(&mut self, block: NonNull<u8>, layout: Layout) {
         let class = SizeClass::small(layout.size());
         // SAFETY: the cache serves the class, and by *Charged* the block is long enough for it.

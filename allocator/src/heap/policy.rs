@@ -38,7 +38,7 @@ impl<A: Advice> Heap<A> {
 
     #[inline]
     fn longest_cached(&self) -> usize {
-        let is_thrifty = self.runs.is_elastic() || self.runs.ledger().is_some();
+        let is_thrifty = self.runs.is_elastic() || A::IS_TAKEN;
         if is_thrifty { THRIFTY_MAX } else { MEDIUM_MAX }
     }
 

@@ -59,7 +59,7 @@ impl<A: Advice> Heap<A> {
         Ok(block)
     }
 
-    #[inline(never)]
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
     fn allocate_in_any_way(
         &mut self,
         len: usize,
@@ -160,7 +160,7 @@ impl<A: Advice> Heap<A> {
                     Err(latest) => error = latest,
                 }
             }
-            let is_refused = self.runs.ledger().is_some() && error == AllocError::PagesRefused;
+            let is_refused = A::IS_TAKEN && error == AllocError::PagesRefused;
             if is_refused && let Some(block) = self.runs.allocate_resident(len, align) {
                 return Ok(block);
             }

@@ -1,7 +1,8 @@
 //! What the shared heaps do, with no lock held, when a request does not fit.
 //!
 //! In order, until the request is met: grow from the source; give back all that is cached; take
-//! purgeable buffers, the least recently used first; ask the kernel's hook.
+//! purgeable buffers, the least recently used first; ask the kernel's hook. Whenever that leaves
+//! memory idle, it goes back to the platform, which is then asked again.
 
 mod callouts;
 mod methods;
@@ -18,7 +19,7 @@ pub(crate) use self::methods::shared_methods;
 use self::purgeable::Unpinned;
 pub use self::purgeable::{Pinned, Purgeable};
 pub use self::source::{ChunkSource, Grant, NoSource, Source};
-use crate::advice::Advice;
+use crate::advice::{Advice, Sealed as _};
 use crate::error::AllocError;
 use crate::heap::{Effort, Heap, region_size_for};
 
@@ -32,12 +33,14 @@ const HOOK_CALLS: usize = 8;
 /// The least and the most that a heap would like to grow by. Between them, it grows by half.
 const GROWTH: (usize, usize) = (256 << 10, 64 << 20);
 
+type Reclaim = unsafe fn(*const (), &Layout, bool, &mut usize) -> bool;
+
 /// What a shared heap keeps beside its [`Heap`]s, under a lock.
 pub(crate) struct State {
     hook: Option<PressureHook>,
     /// [`reclaim`] for the type that this is the state of, once there is a hook or a purgeable
     /// buffer. Programs that have neither then carry no code for them.
-    reclaim: Option<unsafe fn(*const (), &Layout, bool, &mut usize) -> bool>,
+    reclaim: Option<Reclaim>,
     pub(crate) callouts: Callouts,
     unpinned: Unpinned,
     /// A block of the source's `reserve_bytes`, with its size in its first word.
@@ -122,7 +125,7 @@ pub(crate) fn relieve<H: Shared, T>(
     {
         return Ok(done);
     }
-    let mut hook_calls = 0;
+    let (mut hook_calls, mut hook_calls_seen, mut may_recycle) = (0, 0, true);
     let result = loop {
         heap.drain_front(Reach::Here);
         let mut could_fit = false;
@@ -137,6 +140,19 @@ pub(crate) fn relieve<H: Shared, T>(
         if let Some(done) = done {
             break Ok(done);
         }
+        // The platform may be short of memory that the heap holds idle, or that the hook has freed.
+        let is_refused = H::Advice::IS_TAKEN && error == AllocError::PagesRefused;
+        if (heap.source().is_some() || is_refused)
+            && mem::take(&mut may_recycle)
+            && (give_back_idle(heap) > 0)
+                | (mem::replace(&mut hook_calls_seen, hook_calls) < hook_calls)
+        {
+            match grow(heap, layout, &mut attempt) {
+                Some(done) => break Ok(done),
+                None => continue,
+            }
+        }
+        may_recycle = true;
         let reclaim = heap.with_state(|state| state.reclaim);
         // SAFETY: `allow_reclaim` chose the function for the type of this heap.
         if !reclaim.is_some_and(|reclaim| unsafe {
@@ -155,6 +171,14 @@ pub(crate) fn relieve<H: Shared, T>(
         release_empty_chunks(heap, Spare::Keep);
     }
     result
+}
+
+/// Gives back dirty pages and every empty chunk, and returns their bytes. Unlike [`purge`], it
+/// waits for no other CPU.
+fn give_back_idle(heap: &impl Shared) -> usize {
+    let mut bytes = 0;
+    heap.for_each_heap(|heap| bytes += heap.purge());
+    bytes + release_empty_chunks(heap, Spare::Release)
 }
 
 pub(crate) fn set_hook(heap: &impl Shared, hook: Option<PressureHook>) {

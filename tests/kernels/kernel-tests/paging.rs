@@ -332,3 +332,26 @@ fn the_balloon_takes_scattered_volatile_frames_and_no_live_ones() {
     drop(live);
     assert!(Block::new(&heap, 8 * MIB, 4).is_ok());
 }
+
+#[test]
+fn idle_memory_goes_back_so_that_a_larger_chunk_can_be_had() {
+    start(12);
+    let heap = heap_with(&MEMORY);
+    drop(Block::new(&heap, 7 * MIB, 1).unwrap());
+    assert!(Block::new(&heap, 9 * MIB, 2).is_ok());
+}
+
+#[test]
+fn frames_that_the_hook_frees_are_used_to_grow() {
+    static HOARD: spin::Mutex<Vec<PhysFrame>> = spin::Mutex::new(Vec::new());
+    start(8);
+    *HOARD.lock() = take_frames(6 * PAGES_IN_MIB);
+    let heap = heap_with(&MEMORY);
+    heap.set_pressure_hook(Some(|_| {
+        let frames = core::mem::take(&mut *HOARD.lock());
+        let any = !frames.is_empty();
+        give_frames(frames);
+        any
+    }));
+    assert!(Block::new(&heap, 4 * MIB, 1).is_ok());
+}

@@ -57,8 +57,8 @@ impl<S: Subject> Model<S> {
         });
         assert_eq!(stats.source_chunks, trade.held_chunks);
         assert!(
-            trade.requests <= self.trade.requests + 1,
-            "a request asked the source twice"
+            trade.requests - trade.refusals <= self.trade.requests - self.trade.refusals + 1,
+            "a request took two grants"
         );
         self.trade = trade;
         assert_eq!((stats.total_bytes, stats.live_bytes), (size, live));
