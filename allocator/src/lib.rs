@@ -1,1 +1,54 @@
+//! A fast, frugal `no_std` heap for kernels and firmware, and a drop-in for `linked_list_allocator`.
+//!
+//! | Type | For |
+//! |---|---|
+//! | [`Heap`] | One owner, or a lock of your own |
+//! | [`LockedHeap`] | A `#[global_allocator]` behind any `lock_api` mutex |
+//! | [`SmpHeap`] | A `#[global_allocator]` with a cache for each CPU, safe in interrupt handlers |
+//!
+//! ```
+//! use core::alloc::Layout;
+//! use runheap::LockedHeap;
+//!
+//! static HEAP: LockedHeap = LockedHeap::empty();
+//!
+//! HEAP.lock().init_from_slice(Box::leak(Box::new_uninit_slice(1 << 16)));
+//! let block = HEAP.allocate(Layout::new::<[u8; 100]>())?;
+//! assert_eq!(HEAP.stats().live_blocks, 1);
+//! # Ok::<(), runheap::AllocError>(())
+//! ```
+//!
+//! The crate knows no hardware. A platform can supply three things, each optional: [`PageAdvice`]
+//! to take idle pages back, a [`ChunkSource`] to grow from, and its [`Cpus`].
 
+#![cfg_attr(not(test), no_std)]
+// What only `SmpHeap` uses is dead where there is no compare-and-swap.
+#![cfg_attr(not(target_has_atomic = "ptr"), allow(dead_code))]
+
+mod advice;
+mod align;
+mod cache;
+mod chunk;
+mod class;
+mod error;
+mod heap;
+mod locked;
+mod runs;
+mod shared;
+mod slabs;
+#[cfg(target_has_atomic = "ptr")]
+mod smp;
+mod spin;
+mod stats;
+mod units;
+
+pub use crate::advice::{Advice, Contents, NoAdvice, PageAdvice, PurgePolicy, Refused};
+pub use crate::align::{align_down_size, align_up, align_up_size};
+pub use crate::error::{AllocError, Corruption, RegionError};
+pub use crate::heap::{Heap, region_size_for};
+pub use crate::locked::LockedHeap;
+pub use crate::shared::{ChunkSource, Grant, NoSource, Pinned, PressureHook, Purgeable, Source};
+#[cfg(target_has_atomic = "ptr")]
+pub use crate::smp::{CpuSlot, Cpus, SmpHeap};
+pub use crate::spin::Spin;
+pub use crate::stats::{PageStats, Stats};
