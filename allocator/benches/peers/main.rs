@@ -1,15 +1,21 @@
-//! runheap beside other `no_std` allocators, in one run. `docs/performance.md` has the method.
+//! runheap beside other allocators, in one run. `docs/performance.md` has the method.
 //!
 //! ```text
 //! synthetic, trace   write a Script: a list of heap calls, made before any clock starts
 //! contenders         put each allocator behind one trait, and list them
 //! replay             plays a Script on one allocator; compiled once for each
+//! jobs               share one allocator among threads
+//! global             lets a child process choose its global allocator
 //! race               takes turns among the contenders, round after round
 //! sections           choose the scripts, print the tables and judge the targets
 //! ```
 
 mod arena;
 mod contenders;
+#[cfg(target_os = "linux")]
+mod global;
+#[cfg(unix)]
+mod jobs;
 mod options;
 mod race;
 mod replay;
@@ -24,6 +30,11 @@ use std::{env, process::ExitCode};
 use crate::{arena::Arena, options::Options, race::Track, report::Targets};
 
 fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    if let Some(allocator) = global::name() {
+        sections::programs::child(allocator);
+        return ExitCode::SUCCESS;
+    }
     let arguments: Vec<String> = env::args_os()
         .skip(1)
         .map(|argument| argument.to_string_lossy().into_owned())

@@ -57,17 +57,25 @@ impl Track {
             spent: Duration::ZERO,
         };
         let mut lanes: Vec<Lane> = self.lanes().map(lane).collect();
-        let mut order: Vec<usize> = (0..lanes.len()).collect();
-        let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..self.rounds.map_or(race.rounds, NonZeroUsize::get) {
-            // Each inherits the caches from another, so nobody always follows the same one.
-            rng.shuffle(&mut order);
-            for &index in &order {
-                lanes[index].take_turn(&mut self.arena, race);
-            }
+        for index in turns(
+            lanes.len(),
+            self.rounds.map_or(race.rounds, NonZeroUsize::get),
+        ) {
+            lanes[index].take_turn(&mut self.arena, race);
         }
         lanes
     }
+}
+
+/// Whose turn it is: each of `lanes` once in a round.
+pub(crate) fn turns(lanes: usize, rounds: usize) -> impl Iterator<Item = usize> {
+    let mut order: Vec<usize> = (0..lanes).collect();
+    let mut rng = fastrand::Rng::with_seed(1);
+    (0..rounds).flat_map(move |_| {
+        // Each inherits the caches from another, so nobody always follows the same one.
+        rng.shuffle(&mut order);
+        order.clone()
+    })
 }
 
 impl Lane {

@@ -74,14 +74,7 @@ fn play<A: OverRegion>(region: &mut [MaybeUninit<u8>], play: Play) -> Outcome {
 /// Plays on a heap that may have been used before. What the script leaves live stays so.
 pub(crate) fn play_on<A: GlobalAlloc>(heap: &A, play: Play) -> Outcome {
     let Play { script, cap, .. } = play;
-    let mut stage = Stage {
-        // As with a static, the compiler must not know what the heap holds.
-        heap: black_box(heap),
-        script,
-        // Not null, so that these pages too are faulted in now.
-        blocks: vec![ptr::dangling_mut(); script.slots()],
-        next: 0,
-    };
+    let mut stage = Stage::new(heap, script);
     stage.advance(script.warm_up(), cap, None)?;
 
     let first = stage.next;
@@ -101,6 +94,31 @@ pub(crate) fn play_on<A: GlobalAlloc>(heap: &A, play: Play) -> Outcome {
     })
 }
 
+/// Plays on a heap that will be used again, and frees what the script leaves live. It calls `ready`
+/// after the warm-up, whatever came of that. Returns when the timed calls began and ended, or
+/// `None` if a request was refused.
+#[cfg(unix)]
+pub(crate) fn play_and_clear<A: GlobalAlloc>(
+    heap: &A,
+    script: &Script,
+    ready: impl FnOnce(),
+) -> Option<Range<Instant>> {
+    let mut stage = Stage::new(heap, script);
+    let warm_up = stage.advance(script.warm_up(), None, None);
+    ready();
+    warm_up.ok()?;
+    let start = Instant::now();
+    stage.advance(script.ops().len(), None, None).ok()?;
+    let end = Instant::now();
+    for (&block, &layout) in stage.blocks.iter().zip(script.survivors()) {
+        if let Some(layout) = layout {
+            // SAFETY: the whole script was played, so by *In step* the slot holds this block.
+            unsafe { heap.dealloc(block, layout) };
+        }
+    }
+    Some(start..end)
+}
+
 /// # Invariants
 /// - **In step**: `blocks` has the script's slots, and holds what `heap` returned for the calls
 ///   before `next`, all of which it met.
@@ -111,7 +129,18 @@ struct Stage<'a, A> {
     next: usize,
 }
 
-impl<A: GlobalAlloc> Stage<'_, A> {
+impl<'a, A: GlobalAlloc> Stage<'a, A> {
+    fn new(heap: &'a A, script: &'a Script) -> Self {
+        Self {
+            // As with a static, the compiler must not know what the heap holds.
+            heap: black_box(heap),
+            script,
+            // Not null, so that these pages too are faulted in now.
+            blocks: vec![ptr::dangling_mut(); script.slots()],
+            next: 0,
+        }
+    }
+
     /// Plays up to call `end`, or for as long as `cap`.
     fn advance(
         &mut self,

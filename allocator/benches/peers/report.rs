@@ -28,6 +28,17 @@ impl Row {
         })
     }
 
+    /// Each column's mean over `rows`, of which there is at least one.
+    #[cfg(unix)]
+    pub(crate) fn geometric_mean(rows: &[Self]) -> Self {
+        let mean = |&(name, _): &(&'static str, _)| {
+            let product: Option<f64> = rows.iter().map(|row| row.get(name)).product();
+            let mean = product.map(|it| it.powf(1.0 / rows.len() as f64));
+            (name, mean.map_or(Figure::NoRoom, Figure::Whole))
+        };
+        Self(rows[0].0.iter().map(mean).collect())
+    }
+
     /// Whether the contender ran, and was refused memory.
     pub(crate) fn had_no_room(&self, name: &str) -> bool {
         (self.0.iter()).any(|&(other, figure)| other == name && matches!(figure, Figure::NoRoom))
@@ -50,7 +61,16 @@ impl Table {
         decimals: usize,
         columns: impl IntoIterator<Item = &'a Contender>,
     ) -> Self {
-        let names: Vec<String> = columns.into_iter().map(|it| it.name.into()).collect();
+        Self::with_columns(unit, decimals, columns.into_iter().map(|it| it.name))
+    }
+
+    /// The same, for columns that have only a name.
+    pub(crate) fn with_columns<'a>(
+        unit: &str,
+        decimals: usize,
+        names: impl Iterator<Item = &'a str>,
+    ) -> Self {
+        let names: Vec<String> = names.map(String::from).collect();
         print_line(unit, &names);
         let rule = format!("{}:", "-".repeat(FIGURE_WIDTH - 1));
         print_line(&"-".repeat(LABEL_WIDTH), &vec![rule; names.len()]);

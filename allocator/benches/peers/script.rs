@@ -86,6 +86,12 @@ impl Script {
         self.layouts.len()
     }
 
+    /// What each slot holds after the last call.
+    #[cfg(unix)]
+    pub(crate) fn survivors(&self) -> &[Option<Layout>] {
+        &self.layouts
+    }
+
     pub(crate) fn live_bytes(&self) -> usize {
         self.live_bytes
     }

@@ -16,6 +16,14 @@ pub(crate) const SMALL_CHURN: Churn = ("small churn", || churn(Blocks::SMALL, 10
 pub(crate) const MIXED_CHURN: Churn = ("8 B to 16 KiB", || churn(Blocks::MIXED, 10_000));
 pub(crate) const LARGE_CHURN: Churn = ("16 KiB to 1 MiB", || churn(Blocks::LARGE, 256));
 
+/// The numbers of live blocks that small churn is scaled to, with their labels.
+pub(crate) const LIVE_COUNTS: [(&str, usize); 4] = [
+    ("1,000 live", 1_000),
+    ("10,000 live", 10_000),
+    ("100,000 live", 100_000),
+    ("1,000,000 live", 1_000_000),
+];
+
 /// The kind of blocks that a workload asks for.
 #[derive(Clone, Copy)]
 pub(crate) struct Blocks {
@@ -156,6 +164,15 @@ pub(crate) fn churn(blocks: Blocks, live: usize) -> Script {
 pub(crate) fn half_full_churn(heap_bytes: usize) -> Script {
     let Blocks { least, most, .. } = Blocks::SMALL;
     churn(Blocks::SMALL, heap_bytes / (least + most))
+}
+
+/// Sizes as in small churn.
+#[cfg(unix)]
+pub(crate) fn small_sizes(count: usize) -> Vec<u16> {
+    let mut rng = Rng::with_seed(1);
+    (0..count)
+        .map(|_| Blocks::SMALL.size(&mut rng) as u16)
+        .collect()
 }
 
 /// Grows until no heap of `heap_bytes` could hold it.

@@ -52,8 +52,10 @@ fn record(workload: &Workload) -> Script {
     ManuallyDrop::into_inner(recording).script
 }
 
-struct Recorder;
+pub(crate) struct Recorder;
 
+// On Linux, `global` installs it.
+#[cfg(not(target_os = "linux"))]
 #[global_allocator]
 static RECORDER: Recorder = Recorder;
 

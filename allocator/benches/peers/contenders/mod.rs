@@ -3,6 +3,8 @@
 mod bare;
 mod ours;
 mod peers;
+#[cfg(unix)]
+pub(crate) mod threaded;
 
 use linked_list_allocator as linked_list;
 

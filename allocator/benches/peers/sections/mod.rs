@@ -2,8 +2,12 @@
 
 #[cfg(unix)]
 mod advice;
+#[cfg(unix)]
+mod hosted;
 mod latency;
 mod memory;
+#[cfg(target_os = "linux")]
+pub(crate) mod programs;
 mod speed;
 
 use crate::{race::Track, report::Targets};
@@ -55,6 +59,24 @@ pub(crate) const ALL: &[Section] = &[
         name: "smallest",
         title: "The smallest heap for each trace",
         run: memory::smallest,
+    },
+    #[cfg(unix)]
+    Section {
+        name: "hosted",
+        title: "One thread, beside hosted allocators",
+        run: hosted::one_thread,
+    },
+    #[cfg(unix)]
+    Section {
+        name: "threads",
+        title: "Two threads",
+        run: hosted::two_threads,
+    },
+    #[cfg(target_os = "linux")]
+    Section {
+        name: "programs",
+        title: "Whole programs, on each global allocator",
+        run: programs::run,
     },
     #[cfg(unix)]
     Section {

@@ -7,11 +7,11 @@ use crate::{
     replay::Timing,
     report::{Bound, Figure, Row, Table, Targets},
     script::Script,
-    synthetic::{self, Blocks, Churn, LARGE_CHURN, MIXED_CHURN, SMALL_CHURN},
+    synthetic::{self, Blocks, Churn, LARGE_CHURN, LIVE_COUNTS, MIXED_CHURN, SMALL_CHURN},
     trace,
 };
 
-const TIMES_AS_FAST: &str = "× as fast";
+pub(super) const TIMES_AS_FAST: &str = "× as fast";
 
 pub(super) fn churn(track: &mut Track, targets: &mut Targets) {
     let mut sheet = Sheet::start(track, targets);
@@ -29,12 +29,7 @@ pub(super) fn churn(track: &mut Track, targets: &mut Targets) {
 
 pub(super) fn scaling(track: &mut Track, targets: &mut Targets) {
     let mut sheet = Sheet::start(track, targets);
-    for (label, live) in [
-        ("1,000 live", 1_000),
-        ("10,000 live", 10_000),
-        ("100,000 live", 100_000),
-        ("1,000,000 live", 1_000_000),
-    ] {
+    for (label, live) in LIVE_COUNTS {
         if sheet.track.quick && live > 100_000 {
             break;
         }
