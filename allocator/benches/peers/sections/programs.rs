@@ -6,7 +6,6 @@ use std::{
     fs,
     os::unix::ffi::OsStrExt,
     process::{Command, Stdio},
-    time::Instant,
 };
 
 use runheap_workloads::Workload;
@@ -18,7 +17,7 @@ use crate::{
     report::{Bound, Figure, Row, Table, Targets},
 };
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 5;
 const RUNS: usize = 10;
 
 /// What a child reports: the time of its first run and of all, and its peak resident size.
@@ -73,12 +72,27 @@ pub(crate) fn child(allocator: &str) {
     let name = env::args().nth(1).unwrap_or_default();
     let workload = runheap_workloads::ALL.iter().find(|it| it.name == name);
     let workload = workload.expect("the argument names a workload");
-    let start = Instant::now();
+    let start = cpu_millis();
     let [first, .., all] = [(); RUNS].map(|()| {
         assert_eq!((workload.run)(), workload.expected, "{name} went wrong");
-        start.elapsed().as_secs_f64() * 1e3
+        cpu_millis() - start
     });
     println!("{allocator} {first} {all} {}", peak_resident_mib());
+}
+
+/// The process's time on a CPU, the kernel's share included. A child runs too long for any round to
+/// escape being preempted on a busy machine, and the wall clock would count that.
+fn cpu_millis() -> f64 {
+    // SAFETY: zeros are a valid `timespec`, and the call writes only that.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        assert_eq!(
+            libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &raw mut time),
+            0
+        );
+        time
+    };
+    time.tv_sec as f64 * 1e3 + time.tv_nsec as f64 / 1e6
 }
 
 /// Not from `getrusage`, whose figure starts at the parent's.
