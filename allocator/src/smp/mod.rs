@@ -20,6 +20,8 @@ mod deferred;
 mod exchange;
 mod local;
 mod lock;
+#[cfg(all(test, loom))]
+mod loom;
 mod resize;
 mod survey;
 mod sync;
