@@ -1,6 +1,7 @@
 //! The scenes. Each has a namesake in the runner, which shows its records.
 
 mod advice;
+mod smp;
 mod versus;
 mod workloads;
 
@@ -13,6 +14,7 @@ type Scene = fn(&mut Boot);
 const SCENES: &[(&str, Scene)] = &[
     ("workloads", workloads::run),
     ("versus", versus::run),
+    ("smp", smp::run),
     ("advice", advice::run),
 ];
 

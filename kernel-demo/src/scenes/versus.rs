@@ -1,4 +1,7 @@
 //! The same programs on runheap and on linked_list_allocator, in heaps of the same size.
+//!
+//! Each is used as it comes. `SmpHeap` masks interrupts in every call, and takes a spin lock when it
+//! misses its cache. The other takes a spin lock in every call, and leaves interrupts alone.
 
 use runheap_arch::{Boot, Clock};
 use runheap_guest::records::versus::Comparison;
@@ -13,7 +16,7 @@ const ROUNDS: u32 = 3;
 
 pub(super) fn run(boot: &mut Boot) {
     let clock = Clock::calibrate().expect("the clock could not be calibrated");
-    let bytes = HEAP.lock().size();
+    let bytes = HEAP.stats().total_bytes;
     let region = boot.frames.take_region(bytes);
     let baseline = Baseline::new(region.expect("no RAM for the second heap"));
 

@@ -9,9 +9,9 @@ use crate::HEAP;
 pub(super) fn run(_: &mut Boot) {
     for workload in runheap_workloads::ALL {
         defmt::info!("running {=str}", workload.name);
-        let before = HEAP.lock().stats();
+        let before = HEAP.stats();
         let answer = (workload.run)();
-        let after = HEAP.lock().stats();
+        let after = HEAP.stats();
         send(&WorkloadRun {
             name: workload.name,
             answer,
@@ -21,10 +21,10 @@ pub(super) fn run(_: &mut Boot) {
         });
     }
 
-    let audit = HEAP.lock().check();
+    let audit = HEAP.check();
     audit.expect("the heap failed its audit");
 
-    let stats = HEAP.lock().stats();
+    let stats = HEAP.stats();
     send(&HeapStats {
         total_bytes: stats.total_bytes as u64,
         live_bytes: stats.live_bytes as u64,

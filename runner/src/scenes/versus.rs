@@ -66,6 +66,9 @@ impl View for Versus {
             "  Times of whole programs, the best of {} rounds.",
             self.rounds
         ));
+        console
+            .line("  runheap is an SmpHeap: it masks interrupts, and locks only on a cache miss.");
+        console.line("  linked_list_allocator takes a spin lock, and does not mask interrupts.");
         let emulated = machine.accel == Accelerator::Tcg;
         if emulated {
             console

@@ -4,6 +4,7 @@
 //! new kind, and an enum only gains variants at its end.
 
 pub mod advice;
+pub mod smp;
 pub mod versus;
 pub mod workloads;
 
