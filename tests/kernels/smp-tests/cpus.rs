@@ -80,7 +80,7 @@ fn each_cpu_has_its_own_stack_with_a_guard_page() {
     for cpu in cpu::online() {
         let here = boot
             .cpus
-            .run_on(cpu, || VirtAddr::from_ptr(core::hint::black_box(&mut 0_u8)));
+            .run_on(cpu, || VirtAddr::from_ptr(&core::hint::black_box(0_u8)));
         let below = |pages: u64| here.unwrap().align_down(4096_u64) - pages * 4096;
         let pages = (0..)
             .find(|&n| boot.page_table.translate_addr(below(n)).is_none())
@@ -111,4 +111,45 @@ fn a_cpu_goes_offline_and_comes_back_again_and_again() {
         assert_eq!(cpu::call_on(cpu, cpu::current), Some(cpu));
     }
     assert_eq!(boot.frames.free_bytes(), free_bytes);
+}
+
+#[test]
+fn all_log_at_once() {
+    started().cpus.run_on_each(|| {
+        for line in 0..100 {
+            defmt::info!(
+                "line {} from CPU {}, to its end",
+                line,
+                cpu::current().index()
+            );
+            assert!(are_enabled());
+        }
+    });
+}
+
+fn recurse(depth: usize) -> usize {
+    let frame = core::hint::black_box([depth; 64]);
+    if frame[0] == usize::MAX {
+        0
+    } else {
+        recurse(depth + 1) + core::hint::black_box(&frame)[1]
+    }
+}
+
+// These two are meant to fail. A test on the host reads their reports.
+
+#[test]
+#[ignore]
+fn another_cpu_overflows_its_stack() {
+    started().cpus.run_on(nth_cpu(3), || recurse(0));
+}
+
+#[test]
+#[ignore]
+fn another_cpu_faults_where_no_handler_helps() {
+    let _declines = runheap_arch::x86_64::interrupts::on_page_fault(|_| false).unwrap();
+    // SAFETY: the page is not mapped, so the run ends here.
+    let read =
+        || unsafe { core::arch::asm!("mov al, [{}]", in(reg) 0x4444_0000_0000_u64, out("al") _) };
+    started().cpus.run_on(nth_cpu(3), read);
 }

@@ -7,7 +7,9 @@ extern crate alloc;
 
 mod cpus;
 mod handlers;
+mod heap;
 mod paging;
+mod shootdown;
 
 use runheap::SmpHeap;
 use runheap_arch::x86_64::cpu::{self, CpuId};

@@ -1,0 +1,213 @@
+//! `SmpHeap` on real CPUs and in real handlers, and `LockedHeap` under `IrqSpin`.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use alloc::{format, vec};
+use core::alloc::{GlobalAlloc, Layout};
+use core::hint::black_box;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::SeqCst;
+use core::time::Duration;
+
+use runheap::{AllocError, Cpus, LockedHeap};
+use runheap_arch::x86_64::{cpu, interrupts, timer};
+use runheap_arch::{IrqSpin, KernelCpus};
+use runheap_guest::test;
+use x86_64::instructions::interrupts::{are_enabled, disable, enable};
+
+use crate::{CPUS, HEAP, nth_cpu, started, take_boot, wait_until};
+
+static LOCKED: LockedHeap<IrqSpin> = LockedHeap::with_lock();
+static COUNTS: [AtomicUsize; CPUS] = [const { AtomicUsize::new(0) }; CPUS];
+
+fn count() -> &'static AtomicUsize {
+    &COUNTS[cpu::current().index()]
+}
+
+fn layout(size: usize) -> Layout {
+    Layout::from_size_align(size, 8).unwrap()
+}
+
+/// Allocates, fills, grows, checks and frees blocks of each kind, calling `between` at each stage.
+pub(crate) fn exercise(heap: &impl GlobalAlloc, byte: u8, between: impl Fn()) {
+    for size in [24, 24, 700, 5000, 40_000] {
+        // SAFETY: each block is used within its size, and freed once with its layout.
+        unsafe {
+            let block = heap.alloc_zeroed(layout(size));
+            between();
+            assert_eq!([*block, *block.add(size - 1)], [0; 2]);
+            block.write_bytes(byte, size);
+            let block = black_box(heap.realloc(block, layout(size), 2 * size));
+            between();
+            assert_eq!([*block, *block.add(size - 1)], [byte; 2]);
+            heap.dealloc(block, layout(2 * size));
+            between();
+        }
+    }
+}
+
+#[test]
+fn every_call_leaves_the_interrupt_flag_as_it_found_it() {
+    let mut boot = started();
+    LOCKED
+        .lock()
+        .init_from_slice(boot.frames.take_region(1 << 20).unwrap());
+    for (set, expected) in [(disable as fn(), false), (enable, true)] {
+        set();
+        let unchanged = || assert_eq!(are_enabled(), expected);
+        exercise(&HEAP, 1, unchanged);
+        exercise(&LOCKED, 1, unchanged);
+        let calls: [fn(); 7] = [
+            || assert!(HEAP.allocate(layout(1 << 40)).is_err()),
+            || assert!(HEAP.allocate_nowait(layout(8)).is_ok()),
+            || _ = HEAP.stats(),
+            || _ = HEAP.purge(),
+            || HEAP.check().unwrap(),
+            || HEAP.cpu_offline(),
+            || HEAP.cpu_online(),
+        ];
+        for call in calls {
+            call();
+            unchanged();
+        }
+        let guard = LOCKED.lock();
+        assert!(LOCKED.try_lock().is_none() && !are_enabled());
+        drop(guard);
+        unchanged();
+    }
+}
+
+#[test]
+fn timer_handlers_allocate_while_the_code_they_interrupt_does() {
+    let mut boot = started();
+    LOCKED
+        .lock()
+        .init_from_slice(boot.frames.take_region(4 << 20).unwrap());
+    fn both(byte: u8) {
+        exercise(&HEAP, byte, || ());
+        exercise(&LOCKED, byte, || ());
+    }
+    let ticks = interrupts::on_timer(|_| {
+        both(0xff);
+        if count().fetch_add(1, SeqCst) == 30 {
+            timer::stop();
+        }
+    });
+    boot.cpus.run_on_each(|| {
+        timer::start(Duration::from_millis(2)).unwrap();
+        while count().load(SeqCst) <= 30 {
+            both(1 + cpu::current().index() as u8);
+        }
+    });
+    drop(ticks.unwrap());
+    cpu::call_on_each(|| ());
+    HEAP.check().unwrap();
+    LOCKED.lock().check().unwrap();
+    assert_eq!((HEAP.stats().live_bytes, LOCKED.lock().used()), (0, 0));
+}
+
+#[test]
+fn nmis_allocate_and_free_without_waiting_whatever_they_interrupt() {
+    static SERVED: AtomicUsize = AtomicUsize::new(0);
+    static BUSY: AtomicUsize = AtomicUsize::new(0);
+    let _nmis = interrupts::on_nmi(|_| {
+        match HEAP.allocate_nowait(layout(700)) {
+            // SAFETY: the block is used within its size, and freed once.
+            Ok(block) => unsafe {
+                block.write_bytes(0xee, 700);
+                HEAP.deallocate_nowait(block, layout(700));
+                SERVED.fetch_add(1, SeqCst);
+            },
+            Err(AllocError::Busy) => _ = BUSY.fetch_add(1, SeqCst),
+            Err(other) => panic!("{other}"),
+        }
+        count().fetch_add(1, SeqCst);
+        true
+    })
+    .unwrap();
+    let mut boot = started();
+    let enough = || SERVED.load(SeqCst) >= 100 && BUSY.load(SeqCst) >= 5;
+    // With one CPU in the heap, a lock that is busy is held by the code that was interrupted.
+    boot.cpus.run_on_each(|| {
+        while !enough() {
+            match cpu::current().index() {
+                0 => {
+                    let before = COUNTS[1].load(SeqCst);
+                    interrupts::send_nmi(nth_cpu(1));
+                    wait_until(|| COUNTS[1].load(SeqCst) > before);
+                }
+                1 => exercise(&HEAP, 1, || ()),
+                _ => return,
+            }
+        }
+    });
+    HEAP.check().unwrap();
+    assert_eq!(HEAP.stats().live_blocks, 0);
+}
+
+#[test]
+fn an_nmi_is_shown_no_slot_and_the_code_it_interrupts_keeps_its_own() {
+    static SLOTS: KernelCpus = KernelCpus::new();
+    let _nmis = interrupts::on_nmi(|_| {
+        count().fetch_add(1, SeqCst);
+        SLOTS.with_slot(|slot| slot.is_none())
+    })
+    .unwrap();
+    let address = || SLOTS.with_slot(|slot| core::ptr::from_ref(slot.unwrap()).addr());
+    let before = address();
+    interrupts::send_nmi(cpu::current());
+    wait_until(|| count().load(SeqCst) == 1);
+    assert_eq!(address(), before);
+
+    started();
+    let mut all: Vec<_> = cpu::online()
+        .map(|cpu| cpu::call_on(cpu, address))
+        .collect();
+    all.dedup();
+    assert_eq!(all.len(), CPUS);
+}
+
+fn churn() {
+    for _ in 0..3 {
+        let blocks: Vec<_> = (0..500).map(|size| vec![1_u8; size]).collect();
+        drop(black_box(blocks));
+    }
+}
+
+#[test]
+fn going_offline_drains_a_cpus_cache_and_it_caches_again_when_it_is_back() {
+    let _hook = cpu::on_hotplug(|event| match event {
+        cpu::Hotplug::Offline => HEAP.cpu_offline(),
+        _ => HEAP.cpu_online(),
+    });
+    let mut boot = started();
+    let cpu = nth_cpu(2);
+    churn();
+    for _ in 0..2 {
+        boot.cpus.run_on(cpu, churn).unwrap();
+        let online = HEAP.stats();
+        boot.cpus.take_offline(cpu).unwrap();
+        // A cache that was left behind would count as live. Its table counted as metadata.
+        let offline = HEAP.stats();
+        assert_eq!((online.live_bytes, offline.live_bytes), (0, 0));
+        assert!(offline.metadata_bytes + 4096 < online.metadata_bytes);
+        assert!(format!("{HEAP:?}").contains("online: 1"));
+        boot.cpus.bring_online(cpu).unwrap();
+    }
+}
+
+#[test]
+fn only_a_cpu_that_is_online_and_uses_the_heap_gets_a_cache() {
+    let mut boot = take_boot();
+    boot.cpus.run_on_each(churn);
+    let with_one = HEAP.stats().metadata_bytes;
+    boot.start_cpus().unwrap();
+    assert_eq!(HEAP.stats().metadata_bytes, with_one);
+    assert!(format!("{HEAP:?}").contains("online: 1"));
+
+    boot.cpus
+        .run_on(nth_cpu(1), || drop(black_box(Box::new(1))));
+    assert!(HEAP.stats().metadata_bytes > with_one);
+    boot.cpus.run_on_each(churn);
+    assert!(format!("{HEAP:?}").contains("online: 4"));
+}
