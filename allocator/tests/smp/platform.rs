@@ -91,10 +91,8 @@ unsafe impl PageAdvice for Platform {
         for page in pages(bytes) {
             assert!(self.volatile.lock().unwrap().remove(&page.addr()));
             // SAFETY: the page is ours until this returns.
-            assert!(
-                unsafe { page.replace([0; PAGE]) } == POISON,
-                "a volatile page was written"
-            );
+            let contents = unsafe { page.replace([0; PAGE]) };
+            assert!(contents == POISON, "a volatile page was written");
         }
         Ok(Contents::Zero)
     }
