@@ -32,6 +32,7 @@ mod chunk;
 mod class;
 mod error;
 mod heap;
+mod histogram;
 mod locked;
 mod runs;
 mod shared;
@@ -40,15 +41,18 @@ mod slabs;
 mod smp;
 mod spin;
 mod stats;
+#[cfg(target_has_atomic = "ptr")]
+pub mod tags;
 mod units;
 
 pub use crate::advice::{Advice, Contents, NoAdvice, PageAdvice, PurgePolicy, Refused};
 pub use crate::align::{align_down_size, align_up, align_up_size};
 pub use crate::error::{AllocError, Corruption, RegionError};
-pub use crate::heap::{Heap, region_size_for};
+pub use crate::heap::{ChunkReport, Heap, region_size_for};
+pub use crate::histogram::{Histogram, Scale, ScaleError};
 pub use crate::locked::LockedHeap;
 pub use crate::shared::{ChunkSource, Grant, NoSource, Pinned, PressureHook, Purgeable, Source};
 #[cfg(target_has_atomic = "ptr")]
 pub use crate::smp::{CpuSlot, Cpus, SmpHeap};
 pub use crate::spin::Spin;
-pub use crate::stats::{PageStats, Stats};
+pub use crate::stats::{PageStats, Stats, TryStats};

@@ -14,7 +14,7 @@ use crate::error::{AllocError, Corruption, RegionError};
 use crate::heap::{Effort, Heap};
 use crate::shared::{self, ChunkSource, NoSource, Shared, Source, Spare, State, shared_methods};
 use crate::spin::Spin;
-use crate::stats::Stats;
+use crate::stats::{Stats, TryStats, briefly};
 use crate::units::COMPACT;
 
 /// A [`Heap`] behind any `lock_api` mutex: a `#[global_allocator]`.
@@ -250,6 +250,12 @@ impl<R: RawMutex, A: Advice, S: Source> Shared for LockedHeap<R, A, S> {
         // SAFETY: the caller's promise.
         unsafe { heap.deallocate(block, layout) };
         self.unlock(heap);
+    }
+}
+
+impl<R: RawMutex, A: Advice, S> TryStats for LockedHeap<R, A, S> {
+    fn try_stats(&self) -> Option<Stats> {
+        briefly(|| self.heap.try_lock()).map(|heap| heap.stats())
     }
 }
 

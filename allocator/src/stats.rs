@@ -35,6 +35,20 @@ pub struct Stats {
     pub pages: PageStats,
 }
 
+/// A heap that can give its statistics where nothing may wait, as in a panic handler.
+pub trait TryStats {
+    /// The statistics, or `None` if a lock stays held. What CPUs have cached counts as live.
+    fn try_stats(&self) -> Option<Stats>;
+}
+
+/// Tries `attempt` for much longer than another CPU holds a lock. The caller may hold it itself.
+pub(crate) fn briefly<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    (0..1 << 14).find_map(|_| {
+        core::hint::spin_loop();
+        attempt()
+    })
+}
+
 /// The pages of a heap that takes advice, counted at the platform's size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -27,7 +27,7 @@ pub mod paging;
 pub mod x86_64;
 
 #[cfg(all(feature = "boot", target_os = "none", target_arch = "x86_64"))]
-pub use self::x86_64::{Boot, Clock, KernelCpus};
+pub use self::x86_64::{Boot, Clock, KernelContext, KernelCpus};
 
 #[cfg(all(target_os = "none", target_arch = "x86_64"))]
 mod irq_spin;

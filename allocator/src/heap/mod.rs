@@ -12,6 +12,7 @@
 
 mod batch;
 mod check;
+mod chunks;
 mod compat;
 mod counters;
 mod padded;
@@ -26,6 +27,7 @@ use core::alloc::Layout;
 use core::fmt;
 use core::ptr::NonNull;
 
+pub use self::chunks::ChunkReport;
 use self::counters::Counters;
 pub(crate) use self::supply::Effort;
 use crate::advice::{Advice, Ledger, NoAdvice};

@@ -15,6 +15,7 @@
 //! - **Resident ends**: a free run's head and foot are on pages that are not volatile.
 
 mod bins;
+mod census;
 mod check;
 mod fit;
 mod free_run;

@@ -15,6 +15,12 @@ macro_rules! shared_methods {
             $crate::shared::decay(self)
         }
 
+        /// A report on each chunk: see [`Heap::chunks`](crate::Heap::chunks). It works in bounded
+        /// steps, between which other callers use the heap, and holds no lock between two chunks.
+        pub fn chunks(&self, scale: $crate::Scale) -> impl Iterator<Item = $crate::ChunkReport> {
+            $crate::shared::chunks(self, scale)
+        }
+
         /// Sets when pages go back without being asked. It means nothing without advice.
         pub fn set_purge_policy(&self, policy: $crate::PurgePolicy) {
             $crate::shared::Shared::for_each_heap(self, |heap| heap.set_purge_policy(policy));

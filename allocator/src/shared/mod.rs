@@ -5,6 +5,7 @@
 //! memory idle, it goes back to the platform, which is then asked again.
 
 mod callouts;
+mod chunks;
 mod methods;
 mod purgeable;
 mod source;
@@ -15,6 +16,7 @@ use core::ptr::{self, NonNull};
 
 pub(crate) use self::callouts::Callouts;
 use self::callouts::{Callee, call_out};
+pub(crate) use self::chunks::chunks;
 pub(crate) use self::methods::shared_methods;
 use self::purgeable::Unpinned;
 pub use self::purgeable::{Pinned, Purgeable};

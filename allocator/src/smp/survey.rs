@@ -11,7 +11,7 @@ use crate::advice::Advice;
 use crate::class::SizeClass;
 use crate::error::{Corruption, ensure};
 use crate::shared::{Shared, Source};
-use crate::stats::Stats;
+use crate::stats::{Stats, TryStats, briefly};
 
 impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// The statistics of all the shared heaps together.
@@ -54,13 +54,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
         stats.metadata_bytes += table_bytes;
         stats.free_bytes += cached_bytes;
         stats.live_blocks = stats.live_blocks.saturating_sub(blocks.into_inner() as u64);
-        // A medium request is rounded up, so only a whole class's length is sure to fit.
-        if is_rounded(stats.largest_free_bytes) {
-            let class = SizeClass::medium(stats.largest_free_bytes + 1);
-            stats.largest_free_bytes = SizeClass::first(class.index())
-                .last()
-                .map_or(0, SizeClass::len);
-        }
+        round_largest(&mut stats);
         stats.deallocations = stats.allocations.saturating_sub(stats.live_blocks);
         stats
     }
@@ -101,5 +95,27 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
             ensure(found == blocks.len(), "Stacked", blocks.as_ptr().addr())?;
         }
         Ok(())
+    }
+}
+
+impl<C: Cpus, A: Advice + Send, S: Source + Sync> TryStats for SmpHeap<C, A, S> {
+    fn try_stats(&self) -> Option<Stats> {
+        let mut stats = Stats::default();
+        for shard in &self.shards {
+            let look = |_: Option<&_>| shard.try_with(|shard| shard.heap.stats());
+            stats.absorb(briefly(|| self.cpus.with_slot(look))?);
+        }
+        round_largest(&mut stats);
+        Some(stats)
+    }
+}
+
+fn round_largest(stats: &mut Stats) {
+    // A medium request is rounded up, so only a whole class's length is sure to fit.
+    if is_rounded(stats.largest_free_bytes) {
+        let class = SizeClass::medium(stats.largest_free_bytes + 1);
+        stats.largest_free_bytes = SizeClass::first(class.index())
+            .last()
+            .map_or(0, SizeClass::len);
     }
 }

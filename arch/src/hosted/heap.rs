@@ -1,13 +1,15 @@
 //! A Unix program's global allocator.
 
 use core::alloc::{GlobalAlloc, Layout};
-use core::ffi::c_void;
 use core::ptr;
 use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Release};
 
-use runheap::{Corruption, CpuSlot, Cpus, PurgePolicy, SmpHeap, Stats};
+use runheap::{
+    ChunkReport, Corruption, CpuSlot, Cpus, PurgePolicy, Scale, SmpHeap, Stats, TryStats,
+};
 
+use super::exit::OnExit;
 use super::{Madvise, Mmap};
 
 /// Address space costs nothing until it is touched, and few chunks are quick to search.
@@ -47,44 +49,24 @@ unsafe impl Cpus for Threads {
     }
 
     fn slot_in_use(&self) {
-        if let Some(key) = exit_key() {
-            // SAFETY: the key is live, and its destructor ignores the value.
-            unsafe { libc::pthread_setspecific(key, ptr::dangling()) };
-        }
+        set_up();
+        EXIT.arm();
     }
 }
 
-/// The key whose destructor tells the heap that a thread is ending. The first call also sets up
-/// `fork`, before any lock has been taken. It never waits, since a fork could leave it waiting.
-fn exit_key() -> Option<libc::pthread_key_t> {
-    /// The key plus one, or zero.
-    static KEY: AtomicUsize = AtomicUsize::new(0);
+/// Tells the heap that a thread is ending.
+static EXIT: OnExit = OnExit::new(|| HEAP.cpu_offline());
 
-    extern "C" fn on_exit(_: *mut c_void) {
-        HEAP.cpu_offline();
-    }
-
-    if KEY.load(Acquire) == 0 {
-        let mut key = 0;
-        // SAFETY: `key` can be written. The key that loses the race has not been used.
-        unsafe {
-            libc::pthread_atfork(
-                Some(before_fork),
-                Some(after_fork::<false>),
-                Some(after_fork::<true>),
-            );
-            if libc::pthread_key_create(&raw mut key, Some(on_exit)) == 0
-                && KEY
-                    .compare_exchange(0, key as usize + 1, AcqRel, Acquire)
-                    .is_err()
-            {
-                libc::pthread_key_delete(key);
-            }
-        }
-    }
-    KEY.load(Acquire)
-        .checked_sub(1)
-        .map(|key| key as libc::pthread_key_t)
+/// The first call sets up `fork`, before any lock has been taken.
+fn set_up() {
+    // SAFETY: the handlers are functions of this program, and take no arguments.
+    EXIT.key(|| unsafe {
+        libc::pthread_atfork(
+            Some(before_fork),
+            Some(after_fork::<false>),
+            Some(after_fork::<true>),
+        );
+    });
 }
 
 std::thread_local! {
@@ -155,6 +137,11 @@ impl HostedHeap {
         heap().stats()
     }
 
+    /// A report on each chunk: see [`SmpHeap::chunks`].
+    pub fn chunks(&self, scale: Scale) -> impl Iterator<Item = ChunkReport> + use<> {
+        heap().chunks(scale)
+    }
+
     /// Audits the heap and this thread's cache.
     ///
     /// # Errors
@@ -164,9 +151,15 @@ impl HostedHeap {
     }
 }
 
+impl TryStats for HostedHeap {
+    fn try_stats(&self) -> Option<Stats> {
+        heap().try_stats()
+    }
+}
+
 /// The heap, for a call that may be the first to take its locks.
 fn heap() -> &'static SmpHeap<Threads, Madvise, Mmap> {
-    exit_key();
+    set_up();
     &HEAP
 }
 

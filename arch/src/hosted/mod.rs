@@ -1,10 +1,13 @@
 //! A Unix process as the platform: memory from `mmap`, and idle pages back to the system.
 
 mod advice;
+mod context;
+mod exit;
 mod heap;
 mod os;
 mod source;
 
 pub use self::advice::{Madvise, Mprotect};
+pub use self::context::ThreadContext;
 pub use self::heap::HostedHeap;
 pub use self::source::Mmap;

@@ -1,0 +1,43 @@
+//! The bytes after a block that say which cell counts it.
+//!
+//! They follow the last byte that was asked for, unaligned, so they are often free: most sizes
+//! leave that much of their last granule unused.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+/// Bytes in a trailer.
+pub(super) const LEN: usize = size_of::<u32>();
+
+/// The layout that the heap is asked for, unless that is too large to be one.
+#[inline(always)]
+pub(super) fn extend(size: usize, align: usize) -> Option<Layout> {
+    // A size is at most `isize::MAX`, so the sum cannot wrap.
+    Layout::from_size_align(size + LEN, align).ok()
+}
+
+/// What [`extend`] gave for a block that is live.
+///
+/// # Safety
+/// It must have given a layout.
+#[inline(always)]
+pub(super) unsafe fn extended(layout: Layout) -> Layout {
+    // SAFETY: the caller's promise.
+    unsafe { Layout::from_size_align_unchecked(layout.size() + LEN, layout.align()) }
+}
+
+/// # Safety
+/// `block` must be live, and have been allocated for the extension of `size`.
+#[inline(always)]
+pub(super) unsafe fn write(block: NonNull<u8>, size: usize, cell: u32) {
+    // SAFETY: the caller's promise.
+    unsafe { block.add(size).cast::<u32>().write_unaligned(cell) }
+}
+
+/// # Safety
+/// `block` must be live, and its trailer have been written for `size`.
+#[inline(always)]
+pub(super) unsafe fn read(block: NonNull<u8>, size: usize) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { block.add(size).cast::<u32>().read_unaligned() }
+}

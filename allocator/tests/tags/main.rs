@@ -1,0 +1,10 @@
+//! Tags, histograms and the report on each chunk, from outside the crate.
+
+mod chunks;
+mod fixture;
+mod grouping;
+mod model;
+mod report;
+mod scopes;
+mod table;
+mod threads;

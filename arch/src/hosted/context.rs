@@ -1,0 +1,77 @@
+//! Threads, as tags see them.
+
+use core::cell::Cell;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use runheap::tags::{Context, Cpu};
+
+use super::exit::OnExit;
+
+/// A thread that has not asked for a number yet.
+const UNASKED: usize = usize::MAX;
+/// A thread for which there was no number, or that has given its own back.
+const WITHOUT: usize = usize::MAX - 1;
+
+/// A bit for each number that a thread has.
+static TAKEN: AtomicUsize = AtomicUsize::new(0);
+
+static EXIT: OnExit = OnExit::new(|| {
+    let number = NUMBER.replace(WITHOUT);
+    if number < WITHOUT {
+        TAKEN.fetch_and(!(1 << number), Release);
+    }
+});
+
+std::thread_local! {
+    static SCOPE: Cell<usize> = const { Cell::new(0) };
+    static NUMBER: Cell<usize> = const { Cell::new(UNASKED) };
+}
+
+/// The [`Context`] of a Unix program: each thread has its own scopes, and counts as a CPU.
+///
+/// A thread takes the lowest number that is free, and gives it back when it ends. There are no call
+/// stacks, since hosted code is not built with frame pointers by default.
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadContext;
+
+impl ThreadContext {
+    /// This thread's number, for [`Query::cpus`](runheap::tags::Query::cpus).
+    pub fn cpu() -> usize {
+        Self::with_cpu(|(Cpu::Exclusive(cpu) | Cpu::Shared(cpu))| cpu)
+    }
+}
+
+// SAFETY: the thread-locals have no destructors, so reaching them never panics.
+unsafe impl Context for ThreadContext {
+    #[inline]
+    fn scope_word() -> usize {
+        SCOPE.get()
+    }
+
+    #[inline]
+    fn set_scope_word(word: usize) {
+        SCOPE.set(word);
+    }
+
+    #[inline(always)]
+    fn with_cpu<T>(f: impl FnOnce(Cpu) -> T) -> T {
+        match NUMBER.get() {
+            number @ ..WITHOUT => f(Cpu::Exclusive(number)),
+            _ => without_number(f),
+        }
+    }
+}
+
+/// Takes a number for next time, if this thread has not tried to.
+#[cold]
+fn without_number<T>(f: impl FnOnce(Cpu) -> T) -> T {
+    if NUMBER.replace(WITHOUT) == UNASKED && EXIT.arm() {
+        let take_lowest = |taken: usize| Some(taken | taken.checked_add(1)?);
+        if let Ok(taken) = TAKEN.fetch_update(Acquire, Relaxed, take_lowest) {
+            NUMBER.set(taken.trailing_ones() as usize);
+            return f(Cpu::Exclusive(NUMBER.get()));
+        }
+    }
+    f(Cpu::Shared(0))
+}
