@@ -9,6 +9,8 @@ mod memory;
 #[cfg(target_os = "linux")]
 pub(crate) mod programs;
 mod speed;
+#[cfg(unix)]
+mod tags;
 
 use crate::{race::Track, report::Targets};
 
@@ -83,5 +85,11 @@ pub(crate) const ALL: &[Section] = &[
         name: "advice",
         title: "Page advice",
         run: advice::run,
+    },
+    #[cfg(unix)]
+    Section {
+        name: "tags",
+        title: "Tags",
+        run: tags::run,
     },
 ];
