@@ -7,12 +7,26 @@
 //! | `boot` | The entry point, linker script, page tables, exception handlers, and the line to the runner |
 //! | `panic-handler` | A panic handler that sends the runner the message and a backtrace |
 //! | `paging` | Page advice, growth and a balloon driver for any x86_64 kernel |
+//! | `pmu` | Drivers for the performance counters of any x86 kernel that has a global allocator |
+//! | `profiler` | The same, and a profiler that samples by NMI |
+//! | `profiler-report` | The same, and a way to send a profile to the runner without `boot` |
 //! | `hosted` | A global allocator for a Unix process, and its page advice and chunk source |
 //!
 //! The first two act on bare-metal targets only. There, `IrqSpin`, a lock that masks interrupts,
 //! needs no feature.
 
 #![no_std]
+
+#[cfg(all(feature = "pmu", any(target_arch = "x86_64", not(target_os = "none"))))]
+extern crate alloc;
+
+#[cfg(all(feature = "pmu", any(target_arch = "x86_64", not(target_os = "none"))))]
+pub mod pmu;
+#[cfg(all(
+    feature = "profiler",
+    any(target_arch = "x86_64", not(target_os = "none"))
+))]
+pub mod profiler;
 
 #[cfg(all(feature = "hosted", unix))]
 extern crate std;

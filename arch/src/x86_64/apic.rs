@@ -30,6 +30,10 @@ pub(super) enum Register {
     CommandLow = 0x300,
     CommandHigh = 0x310,
     TimerVector = 0x320,
+    #[cfg(feature = "profiler")]
+    PerformanceVector = 0x340,
+    #[cfg(feature = "profiler")]
+    ErrorVector = 0x370,
     TimerInitialCount = 0x380,
     TimerCurrentCount = 0x390,
     TimerDivide = 0x3e0,

@@ -19,7 +19,7 @@ pub(super) fn callers(mut rbp: usize) -> impl Iterator<Item = usize> {
     })
 }
 
-fn read(address: usize) -> Option<usize> {
+pub(super) fn read(address: usize) -> Option<usize> {
     let checked = VirtAddr::try_new(address as u64).ok()?;
     if address == 0 || !checked.is_aligned(8_u64) || !paging::is_mapped(checked) {
         return None;

@@ -4,9 +4,9 @@ use core::time::Duration;
 
 use x86_64::instructions::{interrupts, port::Port};
 
-const PIT_HZ: u64 = 1_193_182;
-const PIT_CHANNEL_0: u16 = 0x40;
-const PIT_COMMAND: u16 = 0x43;
+pub(super) const PIT_HZ: u64 = 1_193_182;
+pub(super) const PIT_CHANNEL_0: u16 = 0x40;
+pub(super) const PIT_COMMAND: u16 = 0x43;
 /// Channel 0 counts down once, from a count given as its low and then its high byte.
 const ONE_SHOT: u8 = 0x30;
 /// Latches the status and count of channel 0.

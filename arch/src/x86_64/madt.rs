@@ -40,6 +40,8 @@ pub(super) unsafe fn add_cpus(rsdp: PhysAddr) {
         return;
     };
     for entry in madt.get().entries() {
+        #[cfg(feature = "profiler")]
+        super::nmi_timer::note(&entry);
         if let MadtEntry::LocalApic(cpu) = entry
             && cpu.apic_id != BROADCAST
         {

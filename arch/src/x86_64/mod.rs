@@ -34,10 +34,14 @@ mod kernel_cpus;
 mod layout;
 mod madt;
 mod mailbox;
+#[cfg(feature = "profiler")]
+mod nmi_timer;
 mod paging;
 #[cfg(feature = "panic-handler")]
 mod panic;
 mod percpu;
+#[cfg(feature = "profiler")]
+pub mod profiling;
 mod pvh;
 mod serial;
 mod startup;

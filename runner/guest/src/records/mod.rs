@@ -4,6 +4,8 @@
 //! new kind, and an enum only gains variants at its end.
 
 pub mod advice;
+pub mod pmu;
+pub mod profile;
 pub mod smp;
 pub mod versus;
 pub mod workloads;
