@@ -10,6 +10,7 @@ mod commands;
 mod console;
 mod guest;
 mod machine;
+mod profile;
 mod qemu;
 mod resident;
 mod scenes;

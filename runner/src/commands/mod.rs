@@ -1,5 +1,6 @@
 //! The commands, and what they have in common.
 
+mod boot;
 mod demo;
 mod test;
 
@@ -93,7 +94,7 @@ pub(crate) fn run(
             if guest.kernel.has_tests {
                 test::run(&guest, &arguments, console)
             } else {
-                watch(&guest, &arguments.words().join(" "), console, |_| Ok(()))
+                boot::run(&guest, &arguments.words().join(" "), console, report)
             }
         }
         Command::Setup => set_up(machine, console),

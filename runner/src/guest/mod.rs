@@ -26,6 +26,7 @@ use self::frames::{Deframer, Piece};
 pub(crate) use self::kernel::Kernel;
 pub(crate) use self::logs::Log;
 pub(crate) use self::record::RawRecord;
+pub(crate) use self::symbols::{Site, Symbols};
 use self::verdict::Evidence;
 pub(crate) use self::verdict::{Failure, Verdict};
 use crate::console;

@@ -1,0 +1,33 @@
+//! `runheap boot`, for a kernel that has no tests: shows its output, and any profile that it sends.
+
+use anyhow::{Result, ensure};
+
+use super::{Report, watch};
+use crate::console::Console;
+use crate::guest::Guest;
+use crate::profile::Collector;
+
+/// Each writes three files.
+const MOST_PROFILES: usize = 100;
+
+pub(super) fn run(
+    guest: &Guest,
+    command_line: &str,
+    console: Console,
+    report: &mut Report,
+) -> Result<()> {
+    let mut collector = Collector::new(guest.kernel.path());
+    watch(guest, command_line, console, |record| {
+        if let Some(profile) = collector.record(record)? {
+            ensure!(
+                report.scenes.len() < MOST_PROFILES,
+                "the kernel sent more than {MOST_PROFILES} profiles"
+            );
+            let json = profile.publish(&guest.machine, console);
+            report.scenes.insert(profile.name(), json);
+            let faults = profile.faults();
+            ensure!(faults.is_empty(), "{}", faults.join("; "));
+        }
+        Ok(())
+    })
+}
