@@ -10,6 +10,7 @@ mod fakes;
 mod harness;
 #[cfg(target_os = "linux")]
 mod process;
+mod profiling;
 #[cfg(unix)]
 mod setup;
 mod smp;

@@ -1,6 +1,7 @@
 //! The scenes. Each has a namesake in the runner, which shows its records.
 
 mod advice;
+mod pmu;
 mod smp;
 mod versus;
 mod workloads;
@@ -16,6 +17,7 @@ const SCENES: &[(&str, Scene)] = &[
     ("versus", versus::run),
     ("smp", smp::run),
     ("advice", advice::run),
+    ("pmu", pmu::run),
 ];
 
 /// Runs the scenes that the command line names, or all of them.

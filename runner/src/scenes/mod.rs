@@ -1,6 +1,7 @@
 //! The demo's scenes, as the runner shows them. Each has a namesake in `kernel-demo`.
 
 mod advice;
+mod pmu;
 mod smp;
 mod versus;
 mod workloads;
@@ -18,7 +19,13 @@ pub(crate) struct Scene {
     pub(crate) view: fn() -> Box<dyn View>,
 }
 
-pub(crate) const SCENES: &[Scene] = &[workloads::SCENE, versus::SCENE, smp::SCENE, advice::SCENE];
+pub(crate) const SCENES: &[Scene] = &[
+    workloads::SCENE,
+    versus::SCENE,
+    smp::SCENE,
+    advice::SCENE,
+    pmu::SCENE,
+];
 
 /// Gathers the records of one scene.
 pub(crate) trait View {

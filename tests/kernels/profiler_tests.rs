@@ -1,0 +1,159 @@
+//! The PMU and the profiler under real NMIs, on a machine with `--cpus 2`.
+
+#![no_std]
+#![no_main]
+
+use core::arch::asm;
+use core::hint::spin_loop;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use runheap::LockedHeap;
+use runheap_arch::pmu::{Error, Fault, Msrs, NativeMsrs};
+use runheap_arch::profiler::{Config, Session, Tally};
+use runheap_arch::x86_64::profiling::{Pc, profile, profiler};
+use runheap_arch::x86_64::{cpu, interrupts};
+use runheap_arch::{Boot, IrqSpin};
+use runheap_guest::test;
+use spin::Mutex;
+
+#[global_allocator]
+static HEAP: LockedHeap<IrqSpin> = LockedHeap::with_parts(runheap::NoAdvice, runheap::NoSource);
+static BOOT: Mutex<Option<Boot>> = Mutex::new(None);
+/// The NMIs that each CPU has taken, counted apart from the profiler.
+static NMIS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+
+runheap_arch::entry!(main);
+
+fn main(mut boot: Boot) {
+    let region = boot.frames.take_region(32 << 20).expect("no RAM");
+    HEAP.lock().init_from_slice(region);
+    *BOOT.lock() = Some(boot);
+    let counter = interrupts::on_nmi(|_| {
+        NMIS[cpu::current().index()].fetch_add(1, Relaxed);
+        false
+    });
+    counter.unwrap().keep();
+    runheap_guest::run_tests()
+}
+
+fn on_timer() -> Config {
+    let mut config = Config::default();
+    config.event = None;
+    config
+}
+
+fn wait_for_nmis(cpu: usize, more: u64) {
+    let goal = NMIS[cpu].load(Relaxed) + more;
+    while NMIS[cpu].load(Relaxed) < goal {
+        spin_loop();
+    }
+}
+
+fn tally(session: &Session<'_, Pc>, cpu: usize) -> Tally {
+    session.tallies().find(|&(id, _)| id == cpu).unwrap().1
+}
+
+fn live_bytes() -> usize {
+    HEAP.lock().stats().live_bytes
+}
+
+#[test]
+fn a_ring_that_is_too_small_loses_exactly_what_the_counters_say() {
+    let mut config = on_timer();
+    (config.max_frames, config.ring_words) = (1, 2 * 10);
+    let mut session = profiler().set_up(config).unwrap();
+    session.start().unwrap();
+    wait_for_nmis(0, 50);
+    session.stop().unwrap();
+
+    let mut read = 0;
+    session.flush(|_| read += 1);
+    let (tally, nmis) = (tally(&session, 0), NMIS[0].load(Relaxed));
+    assert_eq!((tally.received, tally.kept, read), (nmis, 10, 10));
+    assert_eq!(tally.lost_ring_full, nmis - 10);
+}
+
+#[test]
+fn samples_come_while_the_heap_is_locked() {
+    let mut session = profiler().set_up(on_timer()).unwrap();
+    session.start().unwrap();
+    let heap = HEAP.lock();
+    wait_for_nmis(0, 20);
+    drop(heap);
+    assert!(tally(&session, 0).received >= 20);
+}
+
+#[test]
+fn a_bad_frame_pointer_ends_the_stack_without_a_fault() {
+    let mut session = profiler().set_up(on_timer()).unwrap();
+    let here = (&raw const session).addr();
+    let past_the_stack = here + (512 << 10);
+    for bad in [0, 1, here + 1, past_the_stack, 1 << 47, usize::MAX - 7] {
+        session.start().unwrap();
+        // SAFETY: the loop only reads the counter, and `rbp` is put back.
+        unsafe {
+            asm!(
+                "xchg rbp, {bad}",
+                "2: cmp [{nmis}], {goal}",
+                "jb 2b",
+                "xchg rbp, {bad}",
+                bad = inout(reg) bad => _,
+                nmis = in(reg) NMIS[0].as_ptr(),
+                goal = in(reg) NMIS[0].load(Relaxed) + 10,
+            );
+        }
+        session.stop().unwrap();
+        let mut cut_short = 0;
+        session.flush(|sample| cut_short += usize::from(sample.frames.len() == 1));
+        assert!(cut_short >= 5, "{bad:#x}: {cut_short}");
+    }
+}
+
+#[test]
+fn a_cpu_that_has_not_started_is_left_alone_and_one_that_comes_or_goes_is_followed() {
+    let mut boot = BOOT.lock().take().unwrap();
+    let second = cpu::possible().nth(1).expect("this test needs --cpus 2");
+    let before = live_bytes();
+    let come_and_go = || {
+        wait_for_nmis(0, 5);
+        let alone = live_bytes();
+        boot.start_cpus().unwrap();
+        assert!(live_bytes() >= alone + on_timer().ring_words * size_of::<usize>());
+        wait_for_nmis(1, 5);
+        boot.cpus.take_offline(second).unwrap();
+        assert_eq!(live_bytes(), alone);
+        wait_for_nmis(0, 5);
+    };
+    profile(on_timer(), come_and_go).unwrap();
+    assert_eq!(live_bytes(), before);
+}
+
+#[test]
+fn a_timer_rate_out_of_range_is_refused() {
+    for hertz in [0, 18, 10_001] {
+        let mut config = on_timer();
+        config.timer_hertz = hertz;
+        assert_eq!(profiler().set_up(config).err(), Some(Error::NoTimer(hertz)));
+    }
+}
+
+#[test]
+fn an_msr_that_faults_is_an_error_and_the_kernel_keeps_its_handlers() {
+    /// Its upper half is reserved, and it does nothing while protection keys are off.
+    const PKRS: u32 = 0x6e1;
+    const EFER: u32 = 0xc000_0080;
+    const LONG_MODE_ACTIVE: u64 = 1 << 10;
+
+    let table = || x86_64::instructions::tables::sidt().base;
+    let before = table();
+    let mut session = profiler().set_up(on_timer()).unwrap();
+    session.start().unwrap();
+    // NMIs land at every step of the access.
+    while NMIS[0].load(Relaxed) < 50 {
+        // SAFETY: the CPU refuses this write.
+        let refused = unsafe { NativeMsrs.write(PKRS, 1 << 32) };
+        assert_eq!(refused, Err(Fault { msr: PKRS }));
+        assert_ne!(NativeMsrs.read(EFER).unwrap() & LONG_MODE_ACTIVE, 0);
+    }
+    assert_eq!(table(), before);
+}

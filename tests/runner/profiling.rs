@@ -1,0 +1,122 @@
+//! The scenes `pmu` and `profile`, and a user's own kernel under the profiler.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::{Exits, kernel, runheap};
+
+const FOLDER: &str = "RUNHEAP_PROFILE_DIR";
+
+/// Each stack's functions, from the outermost, and its samples.
+fn stacks(profile: &Value) -> Vec<(Vec<&str>, u64)> {
+    let name = |index: &Value| profile["functions"][index.as_u64().unwrap() as usize].as_str();
+    let stack = |stack: &Value| {
+        let names = stack["frames"].as_array().unwrap().iter().map(name);
+        let names = names.map(Option::unwrap).collect();
+        (names, stack["samples"].as_u64().unwrap())
+    };
+    let stacks = profile["stacks"].as_array().unwrap();
+    stacks.iter().map(stack).collect()
+}
+
+fn samples_within(profile: &Value, function: &str) -> u64 {
+    let mut stacks = stacks(profile);
+    stacks.retain(|(names, _)| names.iter().any(|name| name.contains(function)));
+    stacks.iter().map(|(_, samples)| samples).sum()
+}
+
+#[test]
+fn the_scene_pmu_names_each_model_and_lists_the_registers_of_online_cpus() {
+    let amd = json!([
+        [
+            0xc0010004_u32,
+            0xc0010005_u32,
+            0xc0010006_u32,
+            0xc0010007_u32
+        ],
+        [
+            0xc0010000_u32,
+            0xc0010001_u32,
+            0xc0010002_u32,
+            0xc0010003_u32
+        ]
+    ]);
+    let p4_escrs = (0x3a0..=0x3b9).chain(0x3bc..=0x3be).chain(0x3c0..=0x3c5);
+    let p4_escrs = p4_escrs.chain(0x3c8..=0x3cd).chain([0x3e0, 0x3e1]);
+    let p4 = json!([
+        [0x300, 0x304, 0x308, 0x310, 0x302, 0x306, 0x30a, 0x311],
+        (0x360..=0x371).chain(p4_escrs).collect::<Vec<_>>()
+    ]);
+    for (cpu, model, registers) in [
+        ("qemu64", "amd-legacy", &amd),
+        ("Opteron_G3", "amd-legacy", &amd),
+        ("EPYC", "amd-legacy", &amd),
+        ("core2duo", "p6", &json!([[0xc1, 0xc2], [0x186, 0x187]])),
+        ("Skylake-Client", "none", &json!([[], []])),
+        ("qemu64,vendor=GenuineIntel,family=15,model=4", "p4", &p4),
+    ] {
+        let run = runheap(&["demo", "pmu", "--json", "--cpu", cpu])
+            .args(["--cpus", "3", "--max-cpus", "8"])
+            .exits(0);
+        let saved = run.says(&[model, "uses the timer"]).json();
+        let scene = &saved["scenes"]["pmu"];
+        assert_eq!(scene["model"], model, "{cpu}");
+        assert_eq!(
+            (&scene["source"], &scene["counts"]),
+            (&json!("timer"), &json!([]))
+        );
+
+        let row = |it: &Value| json!([it["id"], [it["counters"], it["controls"]]]);
+        let rows: Vec<_> = scene["cpus"].as_array().unwrap().iter().map(row).collect();
+        assert_eq!(rows, [0, 1, 2].map(|id| json!([id, registers])), "{cpu}");
+    }
+}
+
+#[test]
+fn work_in_the_ratio_three_to_one_gets_those_shares_with_interrupts_masked_or_not() {
+    for interrupts in ["interrupts=off", "interrupts=on"] {
+        let folder = tempfile::tempdir().unwrap();
+        let saved = runheap(&["--json", "boot", kernel("profiled"), interrupts])
+            .env(FOLDER, folder.path().join("new"))
+            .exits(0)
+            .json();
+        let profile = &saved["scenes"]["profile"];
+        let all = samples_within(profile, "");
+        for (function, share) in [("three_parts", 75), ("one_part", 25)] {
+            let percent = 100 * samples_within(profile, function) / all;
+            assert!(
+                percent.abs_diff(share) <= 10,
+                "{function}: {percent}% of {all}"
+            );
+        }
+
+        let file = |key: &str| {
+            let path = Path::new(profile["files"][key].as_str().unwrap());
+            assert!(path.starts_with(folder.path()));
+            fs::read(path).unwrap()
+        };
+        let text = |key| String::from_utf8(file(key)).unwrap();
+        let inlined = "profiled::work;profiled::one_part;profiled::inlined;profiled::churn";
+        assert!(text("folded").contains(inlined), "{}", text("folded"));
+        assert!(text("flame_graph").contains("<title>profiled::three_parts ("));
+        assert!(file("pprof").starts_with(&[0x1f, 0x8b]));
+    }
+}
+
+#[test]
+fn a_folder_that_cannot_be_written_is_named_and_the_profile_is_still_printed() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    runheap(&["boot", kernel("profiled")])
+        .env(FOLDER, file.path())
+        .exits(0)
+        .prints(&["profiled::churn"])
+        .says(&["cannot write", file.path().to_str().unwrap(), FOLDER]);
+}
+
+#[test]
+fn the_profilers_kernel_tests_pass() {
+    let run = runheap(&["--cpus", "2", "boot", kernel("profiler-tests")]).exits(0);
+    run.prints(&["a_ring_that_is_too_small", "test result: ok."]);
+}
