@@ -72,10 +72,10 @@ struct Common {
 /// Without one, regions are dealt out to them: add a large region in parts to spread the CPUs, at
 /// the price that no block can span two parts.
 ///
-/// A CPU's cache holds at most 6 MiB, and at most about a quarter of its share of the heap. That is
-/// the most it can strand: a request that is about to fail drains its own CPU's cache, and the
-/// others drain theirs at their next free. Sizes from 1 to 16 KiB are rounded up to an eighth of a
-/// doubling.
+/// A CPU's cache holds at most 6 MiB, and at most a quarter of its share of the heap (three
+/// quarters, of a share under 512 KiB). That is the most it can strand: a request that is about to
+/// fail drains its own CPU's cache, and the others drain theirs at their next free. Sizes from 64
+/// to 1,024 granules (1 to 16 KiB on a 64-bit target) are rounded up to an eighth of a doubling.
 ///
 /// In an NMI, only [`allocate_nowait`](Self::allocate_nowait) and
 /// [`deallocate_nowait`](Self::deallocate_nowait) may be used.

@@ -106,6 +106,9 @@ extern "C" fn after_fork<const IN_CHILD: bool>() {
 /// All values of this type are the same heap, the process's. A thread's cache goes back when the
 /// thread ends, and thread-local destructors may allocate before and after that. The child of a
 /// `fork` may go on allocating. As with `malloc`, a signal handler may not.
+///
+/// A thread whose very first heap call comes in the last round of its `pthread` key destructors may
+/// leak its cache, since the system runs no destructor that is set so late.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HostedHeap(());
 
