@@ -11,3 +11,7 @@ pub use self::advice::{Madvise, Mprotect};
 pub use self::context::ThreadContext;
 pub use self::heap::HostedHeap;
 pub use self::source::Mmap;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/hosted.md")]
+struct Manual;
