@@ -3,15 +3,19 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::builder::PossibleValuesParser;
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use clap::{Arg, Args, Parser, Subcommand};
 
+use crate::image::Image;
+use crate::launch::Launch;
 use crate::machine::Machine;
+use crate::manifest::Settings;
 use crate::scenes::SCENES;
 
 /// Sets up, builds, boots and tests kernels under QEMU. With no command, runs the demo.
 #[derive(Parser)]
-#[command(name = "runheap", version)]
+#[command(name = "runheap", version, args_override_self = true)]
 #[command(
     after_help = "Exit status: 0 if the guest passed; 1 if it failed, crashed or timed out; \
                         2 if the command or the set-up was wrong."
@@ -28,6 +32,33 @@ pub(crate) struct Cli {
     pub(crate) machine: Machine,
 }
 
+impl Cli {
+    /// Fills in what the `words` that this was parsed from leave open: from the project's manifest,
+    /// or else from the kernel's file.
+    pub(crate) fn with_project_defaults(self, words: &[OsString]) -> Result<Self> {
+        let board = match &self.command {
+            // What is wrong with the file is said when it is loaded.
+            Some(Command::Boot { file, .. }) => Image::read(file).ok().and_then(|it| it.0.board()),
+            Some(Command::Cargo { .. }) => None,
+            _ => return Ok(self),
+        };
+        let settings = Settings::find()?;
+
+        // Of two values for one option, the later holds.
+        let mut all = words[..1].to_vec();
+        all.extend(board.map(|board| format!("--board={}", board.name).into()));
+        all.extend(settings.machine_flags.iter().map(Into::into));
+        all.extend_from_slice(&words[1..]);
+        let mut cli = Self::try_parse_from(all)?;
+        if let Some(Command::Boot { launch, .. }) = &mut cli.command {
+            launch.qemu_args.splice(..0, settings.launch.qemu_args);
+            let status = &mut launch.success_exit_code;
+            *status = status.or(settings.launch.success_exit_code);
+        }
+        Ok(cli)
+    }
+}
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Boot the demo kernel and run its scenes
@@ -41,10 +72,12 @@ pub(crate) enum Command {
     Test(TestArguments),
     /// Boot any kernel, or run its tests if it has some; the form for cargo's `runner` setting
     Boot {
-        /// An ELF file
+        /// An ELF file (PVH, Multiboot, Cortex-M or RISC-V), or the image of a disk or a CD
         file: PathBuf,
         #[command(flatten)]
         arguments: TestArguments,
+        #[command(flatten)]
+        launch: Launch,
     },
     /// Install what is missing, and say what was found
     Setup,
@@ -90,6 +123,7 @@ fn reword_libtest_flag(flag: Arg) -> Arg {
         "nocapture" => flag
             .alias("no-capture")
             .help("Show each test's output as it comes"),
+        "test_threads" => flag.value_parser(RangedU64ValueParser::<usize>::new().range(1..)),
         "show_output" | "unstable_flags" | "test" | "bench" => flag.hide(true),
         _ => flag,
     }

@@ -9,7 +9,11 @@ mod cli;
 mod commands;
 mod console;
 mod guest;
+mod image;
+mod keyboard;
+mod launch;
 mod machine;
+mod manifest;
 mod profile;
 mod qemu;
 mod resident;
@@ -37,12 +41,14 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
     let mut report = Report::default();
     let (json, result) = match Cli::try_parse_from(&words) {
         Ok(cli) => {
-            let console = Console::new(cli.json);
-            let result = commands::run(cli.command, &cli.machine, console, &mut report);
+            let (json, console) = (cli.json, Console::new(cli.json));
+            let result = cli
+                .with_project_defaults(&words)
+                .and_then(|cli| commands::run(cli.command, &cli.machine, console, &mut report));
             if let Err(error) = &result {
                 console::error(&format!("{error:#}"));
             }
-            (cli.json, result)
+            (json, result)
         }
         Err(error) => {
             let _ = error.print();

@@ -90,7 +90,7 @@ impl Machine {
         self.max_cpus.unwrap_or(self.cpus)
     }
 
-    fn memory_bytes(&self) -> u64 {
+    pub(crate) fn memory_bytes(&self) -> u64 {
         self.memory.unwrap_or(self.board.default_memory_bytes)
     }
 

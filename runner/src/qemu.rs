@@ -3,6 +3,7 @@
 //! No QEMU outlives the runner. It is killed when its [`Qemu`] is dropped, by the handler for
 //! Ctrl-C and other requests to stop, and on Linux by the kernel if the runner is killed outright.
 
+use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::{self, Child, Command, ExitStatus, Stdio};
@@ -13,12 +14,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use crate::machine::Machine;
+use crate::keyboard::{Keyboard, restore_terminal};
 use crate::resident::resident_bytes;
 
 const MAX_STDERR_BYTES: u64 = 16 << 10;
 /// What shells give a command that Ctrl-C ended.
 const INTERRUPTED_STATUS: i32 = 130;
+const QUIET_TIME: Duration = Duration::from_millis(200);
+/// Setting up a UART drops what it has received, so input waits for a guest's first output, or
+/// for this long.
+const INPUT_DELAY: Duration = Duration::from_secs(2);
 
 static RUNNING: Mutex<Vec<Weak<Mutex<Child>>>> = Mutex::new(Vec::new());
 
@@ -26,15 +31,30 @@ static RUNNING: Mutex<Vec<Weak<Mutex<Child>>>> = Mutex::new(Vec::new());
 pub(crate) struct Qemu {
     child: Arc<Mutex<Child>>,
     serial: Receiver<Vec<u8>>,
-    answers: SyncSender<()>,
+    to_guest: SyncSender<Vec<u8>>,
+    input: Input,
+    keyboard: Option<Keyboard>,
+    started: Instant,
     stderr: Receiver<Vec<u8>>,
     deadline: Option<Instant>,
+}
+
+/// What the guest can read from its serial line, besides the answers to its checkpoints.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Input {
+    Nothing,
+    /// Standard input.
+    Keyboard,
+    /// The same, and the first key struck at a terminal lifts the deadline.
+    KeyboardWithoutDeadline,
 }
 
 /// What happened next.
 pub(crate) enum Progress {
     /// The guest sent these bytes.
     Serial(Vec<u8>),
+    /// It has sent nothing for a moment.
+    Quiet,
     /// QEMU has exited, and all that the guest sent has been delivered.
     Exited {
         status: ExitStatus,
@@ -47,18 +67,15 @@ impl Qemu {
     /// Starts QEMU. On Linux it dies with the calling thread.
     pub(crate) fn start(
         program: &Path,
-        machine: &Machine,
-        kernel: &Path,
-        command_line: &str,
+        arguments: &[OsString],
+        input: Input,
         timeout: Option<Duration>,
     ) -> Result<Self> {
         let mut command = Command::new(program);
         command
             .args(["-nodefaults", "-no-user-config", "-no-reboot"])
             .args(["-display", "none", "-nic", "none", "-serial", "stdio"])
-            .args(machine.qemu_arguments())
-            .args(["-append", command_line, "-kernel"])
-            .arg(kernel)
+            .args(arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
@@ -71,7 +88,7 @@ impl Qemu {
         let child = command.spawn();
         let mut child = child.with_context(|| format!("cannot run {}", program.display()))?;
         let serial = read_in_pieces(child.stdout.take().expect("it was piped"));
-        let answers = write_answers(child.stdin.take().expect("it was piped"));
+        let to_guest = write_in_pieces(child.stdin.take().expect("it was piped"));
         let stderr = read_start(child.stderr.take().expect("it was piped"));
         let child = Arc::new(Mutex::new(child));
         running.retain(|child| child.strong_count() > 0);
@@ -81,7 +98,10 @@ impl Qemu {
         Ok(Self {
             child,
             serial,
-            answers,
+            to_guest,
+            input,
+            keyboard: None,
+            started: Instant::now(),
             stderr,
             deadline,
         })
@@ -91,12 +111,23 @@ impl Qemu {
     pub(crate) fn pass_checkpoint(&self) -> Option<u64> {
         let bytes = resident_bytes(locked(&self.child).id());
         // The queue is full only if the kernel does not wait for its answers.
-        let _ = self.answers.try_send(());
+        let _ = self.to_guest.try_send(b"\n".into());
         bytes
+    }
+
+    fn connect_keyboard(&mut self) {
+        if self.input != Input::Nothing && self.keyboard.is_none() {
+            self.keyboard = Some(Keyboard::connect(self.to_guest.clone()));
+        }
     }
 
     pub(crate) fn wait(&mut self) -> Result<Progress> {
         loop {
+            if self.input == Input::KeyboardWithoutDeadline
+                && self.keyboard.as_ref().is_some_and(Keyboard::is_in_use)
+            {
+                self.deadline = None;
+            }
             let left = match self.deadline {
                 Some(deadline) => deadline.saturating_duration_since(Instant::now()),
                 None => Duration::MAX,
@@ -105,9 +136,17 @@ impl Qemu {
             if left.is_zero() {
                 return Ok(Progress::TimedOut);
             }
-            match self.serial.recv_timeout(left) {
-                Ok(bytes) => return Ok(Progress::Serial(bytes)),
-                Err(RecvTimeoutError::Timeout) => continue,
+            match self.serial.recv_timeout(left.min(QUIET_TIME)) {
+                Ok(bytes) => {
+                    self.connect_keyboard();
+                    return Ok(Progress::Serial(bytes));
+                }
+                Err(RecvTimeoutError::Timeout) => {
+                    if self.started.elapsed() >= INPUT_DELAY {
+                        self.connect_keyboard();
+                    }
+                    return Ok(Progress::Quiet);
+                }
                 Err(RecvTimeoutError::Disconnected) => {}
             }
             let status = locked(&self.child)
@@ -153,6 +192,7 @@ fn stop_all_on_signal() {
                 .iter()
                 .filter_map(Weak::upgrade)
                 .for_each(|child| stop(&child));
+            restore_terminal();
             process::exit(INTERRUPTED_STATUS);
         });
     });
@@ -193,10 +233,14 @@ fn read_in_pieces(mut stream: impl Read + Send + 'static) -> Receiver<Vec<u8>> {
     receiver
 }
 
-/// Writes a byte for each request. A guest that never reads blocks only this thread.
-fn write_answers(mut stream: impl Write + Send + 'static) -> SyncSender<()> {
-    let (sender, receiver) = mpsc::sync_channel(1);
-    thread::spawn(move || receiver.iter().try_for_each(|()| stream.write_all(b"\n")));
+/// Writes what it is sent. A guest that never reads blocks only this thread.
+fn write_in_pieces(mut stream: impl Write + Send + 'static) -> SyncSender<Vec<u8>> {
+    let (sender, receiver) = mpsc::sync_channel::<Vec<u8>>(4);
+    thread::spawn(move || {
+        receiver
+            .iter()
+            .try_for_each(|bytes| stream.write_all(&bytes))
+    });
     sender
 }
 

@@ -7,6 +7,7 @@
 use core::fmt::Debug;
 use core::{hint, ptr, slice};
 
+use crate::marks;
 use crate::platform::argument;
 use crate::records::{Control, TEST_ARGUMENT, TestInfo};
 use crate::sender::{exit, send};
@@ -40,10 +41,8 @@ impl<E: Debug> TestResult for Result<(), E> {
 /// Hands the kernel over to the runner, which lists and runs its [`test`](macro@crate::test)s.
 ///
 /// Call it once the kernel has set up what its tests need.
-// The runner knows a test kernel by this symbol.
-#[unsafe(export_name = "__runheap_run_tests")]
-#[inline(never)]
 pub fn run_tests() -> ! {
+    marks::leave(marks::TESTS);
     let Some(index) = argument(TEST_ARGUMENT) else {
         send(&Control::TestCount(tests().len() as u32));
         for test in tests() {

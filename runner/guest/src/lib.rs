@@ -9,6 +9,8 @@
 #![no_std]
 
 #[doc(hidden)]
+pub mod marks;
+#[doc(hidden)]
 pub mod records;
 #[doc(hidden)]
 pub mod wire;

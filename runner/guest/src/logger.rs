@@ -7,6 +7,7 @@
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 
+use crate::marks;
 use crate::platform::{platform, write};
 use crate::wire::{self, Checksum, MAX_DEPTH};
 
@@ -35,6 +36,7 @@ struct Logger;
 // frame of its own, both here and on the wire.
 unsafe impl defmt::Logger for Logger {
     fn acquire() {
+        marks::leave(marks::LOGGER);
         let token = platform().lock();
         DEPTH.store(DEPTH.load(Relaxed) + 1, Relaxed);
         // The slot must be claimed before it is filled, or an exception could reuse it.

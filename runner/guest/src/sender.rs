@@ -2,6 +2,7 @@
 
 use postcard::ser_flavors::Flavor;
 
+use crate::marks;
 use crate::platform::{platform, write};
 use crate::records::{Control, Record};
 use crate::wire::{self, Checksum};
@@ -21,10 +22,8 @@ pub fn send<R: Record>(record: &R) {
 }
 
 /// Ends the run, and tells the runner whether it passed.
-// The runner takes this symbol to mean that the kernel owes it a closing record.
-#[unsafe(export_name = "__runheap_exit")]
-#[inline(never)]
 pub fn exit(passed: bool) -> ! {
+    marks::leave(marks::EXIT);
     // Never undone, so that no other CPU starts a frame that it cannot finish.
     platform().lock();
     send(&Control::Exit { passed });

@@ -18,7 +18,9 @@ use serde_json::{Map, Value};
 use crate::cli::Command;
 use crate::console::{self, Console};
 use crate::guest::{Event, Guest, Kernel, RawRecord};
+use crate::launch::Launch;
 use crate::machine::Machine;
+use crate::qemu::Input;
 use crate::{cargo, setup};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -89,11 +91,19 @@ pub(crate) fn run(
             let guest = build(machine, "runheap-test-kernels", "kernel-tests")?;
             test::run(&guest, &arguments, console)
         }
-        Command::Boot { file, arguments } => {
-            let guest = load(machine, &file)?;
-            if guest.kernel.has_tests {
+        Command::Boot {
+            file,
+            arguments,
+            launch,
+        } => {
+            let mut guest = load(machine, &file, launch)?;
+            if guest.kernel.has_tests || arguments.libtest.list {
                 test::run(&guest, &arguments, console)
             } else {
+                guest.input = match machine.timeout {
+                    Some(_) => Input::Keyboard,
+                    None => Input::KeyboardWithoutDeadline,
+                };
                 boot::run(&guest, &arguments.words().join(" "), console, report)
             }
         }
@@ -111,12 +121,15 @@ fn build(machine: &Machine, package: &str, binary: &str) -> Result<Guest> {
     load(
         machine,
         &cargo::build_kernel(machine.board, package, binary)?,
+        Launch::default(),
     )
 }
 
-fn load(machine: &Machine, file: &Path) -> Result<Guest> {
+fn load(machine: &Machine, file: &Path, launch: Launch) -> Result<Guest> {
     Ok(Guest {
-        kernel: Arc::new(Kernel::load(file, machine.board)?),
+        kernel: Arc::new(Kernel::load(file, machine, &launch)?),
+        launch,
+        input: Input::Nothing,
         qemu: setup::qemu(machine.board)?,
         machine: machine.clone(),
     })

@@ -1,11 +1,11 @@
 //! The runner's half of the test framework: one boot for the list, and one for each test.
 
 use std::fs::File;
-use std::io;
 use std::time::Duration;
+use std::{env, io};
 
 use anyhow::{Context, Result, bail};
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, FormatSetting, Trial};
 use runheap_guest::records::{Control, TEST_ARGUMENT, TestInfo};
 
 use super::{Failed, RECORD_BUDGET_BYTES};
@@ -27,6 +27,12 @@ struct Test {
 
 pub(super) fn run(guest: &Guest, arguments: &TestArguments, console: Console) -> Result<()> {
     let mut libtest = arguments.libtest.clone();
+    libtest.nocapture |= env::var_os("RUST_TEST_NOCAPTURE").is_some_and(|value| value != "0");
+    if let (None, Ok(threads)) = (libtest.test_threads, env::var("RUST_TEST_THREADS")) {
+        let count = threads.parse().ok().filter(|&count| count > 0);
+        let wrong = || format!("RUST_TEST_THREADS is `{threads}`, and must be a number above 0");
+        libtest.test_threads = Some(count.with_context(wrong)?);
+    }
     let live = libtest.nocapture || libtest.show_output || guest.machine.gdb;
     if live {
         libtest.test_threads = Some(1);
@@ -46,6 +52,11 @@ pub(super) fn run(guest: &Guest, arguments: &TestArguments, console: Console) ->
         .collect();
     apply_filters(&mut libtest, &arguments.words(), &trials);
 
+    let listed = trials.iter().filter(|trial| {
+        !libtest.is_filtered_out(trial) && (trial.has_ignored_flag() || !libtest.ignored)
+    });
+    let listed = listed.count();
+
     let conclusion = if let Some(path) = &libtest.logfile {
         // libtest-mimic would panic.
         File::create(path).with_context(|| format!("cannot write to {path}"))?;
@@ -61,6 +72,12 @@ pub(super) fn run(guest: &Guest, arguments: &TestArguments, console: Console) ->
         conclusion
     };
 
+    // libtest ends its list with a count, and libtest-mimic does not.
+    if libtest.list && !libtest.quiet && libtest.format != Some(FormatSetting::Terse) {
+        let gap = if listed == 0 { "" } else { "\n" };
+        let plural = if listed == 1 { "" } else { "s" };
+        console.line(&format!("{gap}{listed} test{plural}, 0 benchmarks"));
+    }
     if conclusion.has_failed() {
         let (failed, passed) = (conclusion.num_failed, conclusion.num_passed);
         bail!(Failed(format!(
@@ -89,6 +106,9 @@ fn apply_filters(libtest: &mut Arguments, filters: &[String], trials: &[Trial]) 
 }
 
 fn list(guest: &Guest) -> Result<Vec<Test>> {
+    if !guest.kernel.has_tests {
+        return Ok(Vec::new());
+    }
     let mut guest = guest.clone();
     guest.machine.gdb = false;
 

@@ -17,6 +17,20 @@ pub(super) enum Piece {
     Damaged,
 }
 
+/// Cuts a stream into pieces.
+pub(super) trait Splitter {
+    /// The pieces that `bytes` complete.
+    fn feed(&mut self, bytes: &[u8]) -> Vec<Piece>;
+
+    /// Those that a silence on the line completes.
+    fn pause(&mut self) -> Vec<Piece> {
+        Vec::new()
+    }
+
+    /// What is left when the stream ends.
+    fn finish(&mut self) -> Vec<Piece>;
+}
+
 /// Takes any bytes, and holds at most `MAX_DEPTH` payloads between calls.
 #[derive(Default)]
 pub(super) struct Deframer {
@@ -34,9 +48,8 @@ struct OpenFrame {
     bytes: Vec<u8>,
 }
 
-impl Deframer {
-    /// The pieces that `bytes` complete.
-    pub(super) fn feed(&mut self, bytes: &[u8]) -> Vec<Piece> {
+impl Splitter for Deframer {
+    fn feed(&mut self, bytes: &[u8]) -> Vec<Piece> {
         bytes.iter().for_each(|&byte| self.push(byte));
 
         let last = self
@@ -53,14 +66,15 @@ impl Deframer {
         mem::take(&mut self.pieces)
     }
 
-    /// What is left when the stream ends.
-    pub(super) fn finish(&mut self) -> Vec<Piece> {
+    fn finish(&mut self) -> Vec<Piece> {
         self.flush_text();
         self.pieces
             .extend(self.open.drain(..).map(|_| Piece::Damaged));
         mem::take(&mut self.pieces)
     }
+}
 
+impl Deframer {
     fn push(&mut self, byte: u8) {
         if byte == START {
             if self.open.len() == MAX_DEPTH {

@@ -4,7 +4,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-use defmt_decoder::{Locations, Table};
+use defmt_decoder::{DecodeError, Encoding, Locations, Table};
 
 use super::symbols::short_path;
 use crate::console::Console;
@@ -15,6 +15,14 @@ pub(super) struct LogTable {
     locations: Locations,
 }
 
+/// What some bytes start with.
+pub(super) enum Extent {
+    /// A frame of this length.
+    Whole(usize),
+    Incomplete,
+    NoFrame,
+}
+
 impl LogTable {
     /// `None` if the kernel does not use defmt.
     pub(super) fn parse(elf: &[u8]) -> Result<Option<Self>> {
@@ -23,6 +31,20 @@ impl LogTable {
             locations: table.get_locations(elf).unwrap_or_default(),
             table,
         }))
+    }
+
+    /// Whether the kernel's `defmt::Encoder` leaves frames as they are, instead of using rzCOBS.
+    pub(super) fn is_raw(&self) -> bool {
+        self.table.encoding() == Encoding::Raw
+    }
+
+    pub(super) fn extent(&self, bytes: &[u8]) -> Extent {
+        let decode = || self.table.decode(bytes).map(|(_, len)| len);
+        match panic::catch_unwind(AssertUnwindSafe(decode)) {
+            Ok(Ok(len)) => Extent::Whole(len),
+            Ok(Err(DecodeError::UnexpectedEof)) => Extent::Incomplete,
+            _ => Extent::NoFrame,
+        }
     }
 
     pub(super) fn decode(&self, bytes: &[u8]) -> Option<Log> {

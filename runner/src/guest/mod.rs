@@ -12,26 +12,32 @@
 mod frames;
 mod kernel;
 mod logs;
+mod plain_defmt;
 mod record;
+mod resets;
 mod symbols;
 mod verdict;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use runheap_guest::records::advice::Checkpoint;
 
-use self::frames::{Deframer, Piece};
+use self::frames::{Deframer, Piece, Splitter};
 pub(crate) use self::kernel::Kernel;
 pub(crate) use self::logs::Log;
+use self::plain_defmt::PlainDefmt;
 pub(crate) use self::record::RawRecord;
+use self::resets::ResetLog;
 pub(crate) use self::symbols::{Site, Symbols};
 use self::verdict::Evidence;
 pub(crate) use self::verdict::{Failure, Verdict};
 use crate::console;
+use crate::launch::Launch;
 use crate::machine::Machine;
-use crate::qemu::{Progress, Qemu};
+use crate::qemu::{Input, Progress, Qemu};
 
 /// Something that the guest sent.
 pub(crate) enum Event<'a> {
@@ -45,6 +51,8 @@ pub(crate) enum Event<'a> {
 pub(crate) struct Guest {
     pub(crate) qemu: PathBuf,
     pub(crate) machine: Machine,
+    pub(crate) launch: Launch,
+    pub(crate) input: Input,
     pub(crate) kernel: std::sync::Arc<Kernel>,
 }
 
@@ -59,28 +67,38 @@ impl Guest {
         timeout: Duration,
         mut listener: impl FnMut(Event<'_>) -> Result<()>,
     ) -> Result<Verdict> {
-        let Self {
-            qemu,
-            machine,
-            kernel,
-        } = self;
+        let (machine, kernel) = (&self.machine, &self.kernel);
+        let passed_status = self.launch.success_exit_code.map(i32::from);
+        let passed_status = passed_status.unwrap_or(machine.board.passed_status);
+        let resets = (passed_status == 0 && kernel.image.is_for_pc()).then(ResetLog::new);
+        let resets = resets.transpose()?;
+
+        let mut arguments: Vec<OsString> = Vec::new();
+        arguments.extend(machine.qemu_arguments().into_iter().map(Into::into));
+        arguments.extend(kernel.image.qemu_arguments(command_line));
+        arguments.extend(resets.iter().flat_map(ResetLog::qemu_arguments));
+        arguments.extend(self.launch.qemu_arguments().into_iter().map(Into::into));
+
         let deadline = (!machine.gdb).then_some(timeout);
-        let mut qemu = Qemu::start(qemu, machine, kernel.path(), command_line, deadline)?;
+        let mut qemu = Qemu::start(&self.qemu, &arguments, self.input, deadline)?;
         if let Some(address) = machine.gdb_address() {
-            let file = kernel.path().display().to_string().replace('\'', r"'\''");
-            let attach = format!("for a debugger: gdb '{file}' -ex 'target remote {address}'");
-            console::status("Waiting", &attach);
+            let attach = kernel.attach_command(address);
+            console::status("Waiting", &format!("for a debugger: {attach}"));
         }
 
-        let mut deframer = Deframer::default();
+        let mut splitter: Box<dyn Splitter> = match kernel.plain_defmt() {
+            Some(table) => Box::new(PlainDefmt::new(table)),
+            None => Box::new(Deframer::default()),
+        };
         let mut evidence = Evidence::default();
         let exit = loop {
             let (pieces, end) = match qemu.wait()? {
-                Progress::Serial(bytes) => (deframer.feed(&bytes), None),
+                Progress::Serial(bytes) => (splitter.feed(&bytes), None),
+                Progress::Quiet => (splitter.pause(), None),
                 Progress::Exited { status, stderr } => {
-                    (deframer.finish(), Some(Some((status, stderr))))
+                    (splitter.finish(), Some(Some((status, stderr))))
                 }
-                Progress::TimedOut => (deframer.finish(), Some(None)),
+                Progress::TimedOut => (splitter.finish(), Some(None)),
             };
             for piece in &pieces {
                 let mut event = self.decode(piece, &mut evidence);
@@ -103,8 +121,9 @@ impl Guest {
             let lost = evidence.lost_frames;
             console::warning(&format!("frames that were damaged or cut short: {lost}"));
         }
+        evidence.triple_faulted = resets.is_some_and(|log| log.has_triple_fault());
         match exit {
-            Some((status, stderr)) => evidence.after_exit(kernel, machine.board, status, &stderr),
+            Some((status, stderr)) => evidence.after_exit(kernel, passed_status, status, &stderr),
             None => Ok(Err(evidence.after_timeout(kernel, timeout))),
         }
     }

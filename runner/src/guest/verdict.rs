@@ -9,9 +9,10 @@ use runheap_guest::records::Control;
 use super::kernel::Kernel;
 use super::record::RawRecord;
 use super::symbols::{Symbols, short_path};
-use crate::board::Board;
 
 const MAX_BACKTRACE_FRAMES: usize = 256;
+/// What QEMU says on runs that are sound. The second comes from the Cortex-M3 board.
+const HARMLESS: [&str; 2] = ["warning:", "Timer with period zero"];
 
 pub(crate) type Verdict = Result<(), Failure>;
 
@@ -37,6 +38,7 @@ impl Failure {
 pub(super) struct Evidence {
     pub(super) guest_ran: bool,
     pub(super) lost_frames: u64,
+    pub(super) triple_faulted: bool,
     /// The first crash. Any later one is its consequence.
     crash: Option<Failure>,
     crashes: u64,
@@ -102,14 +104,16 @@ impl Evidence {
     pub(super) fn after_exit(
         mut self,
         kernel: &Kernel,
-        board: &Board,
+        passed_status: i32,
         status: ExitStatus,
         stderr: &str,
     ) -> Result<Verdict> {
         if let Some(crash) = self.take_crash(kernel) {
             return Ok(Err(crash));
         }
-        let complaints = stderr.lines().filter(|line| !line.contains("warning:"));
+        let complaints = stderr
+            .lines()
+            .filter(|line| HARMLESS.iter().all(|words| !line.contains(words)));
         let complaints: String = complaints.map(|line| format!("\n  {line}")).collect();
 
         let description = match (status.code(), self.passed) {
@@ -119,20 +123,31 @@ impl Evidence {
                 format!("QEMU was killed:{complaints}")
             }
             (_, Some(false)) => "the kernel reported a failure".into(),
-            (Some(code), passed) if code == board.passed_status => {
+            _ if self.triple_faulted => "the machine reset after a triple fault".into(),
+            // This is QEMU's own status for an error, whatever the kernel means by it.
+            (Some(1), _) if !self.guest_ran && !complaints.is_empty() => {
+                bail!("QEMU refused to start:{complaints}")
+            }
+            (Some(code), passed) if code == passed_status => {
                 if passed.is_some() || !kernel.sends_verdict {
                     return Ok(Ok(()));
                 }
                 "the kernel exited as if it had passed, but sent no closing record".into()
             }
-            (Some(0), _) => "the machine reset or turned off before the kernel gave a verdict: \
-                 most likely a triple fault"
-                .into(),
+            (Some(0), _) => {
+                let hint = if kernel.sends_verdict {
+                    ""
+                } else {
+                    ". If it passes by turning the machine off, use --success-exit-code 0"
+                };
+                format!(
+                    "the machine reset or turned off before the kernel gave a verdict: \
+                 most likely a triple fault{hint}"
+                )
+            }
             (Some(code), _) if complaints.is_empty() => format!(
-                "the kernel made QEMU exit with status {code}, where {} means a pass",
-                board.passed_status
+                "the kernel made QEMU exit with status {code}, where {passed_status} means a pass"
             ),
-            _ if !self.guest_ran => bail!("QEMU refused to start:{complaints}"),
             (Some(code), _) => format!("QEMU failed with status {code}:{complaints}"),
         };
         Ok(Err(Failure::other(description)))
