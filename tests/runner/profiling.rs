@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Exits, kernel, runheap};
+use crate::support::{Exits, kernel, runheap, workspace};
 
 const FOLDER: &str = "RUNHEAP_PROFILE_DIR";
 
@@ -75,6 +75,30 @@ fn the_scene_pmu_names_each_model_and_lists_the_registers_of_online_cpus() {
 }
 
 #[test]
+fn the_scene_profile_finds_the_real_workloads_on_every_cpu() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = runheap(&["demo", "profile", "--json", "--cpus", "2"])
+        .env(FOLDER, folder.path())
+        .exits(0);
+    let saved = run
+        .says(&["function", "a timer NMI", "emulated", "Received"])
+        .json();
+    let profile = &saved["scenes"]["profile"];
+    assert_eq!(profile["source"], "timer");
+    assert_eq!(
+        (&profile["cpu_type"], &profile["pointer_bytes"]),
+        (&json!("timer"), &json!(8))
+    );
+    for function in ["serde_json::", "regex_automata::", "btree::"] {
+        assert!(samples_within(profile, function) > 0, "{function}");
+    }
+    assert_eq!(profile["samples"]["kept"], samples_within(profile, ""));
+    for cpu in 0..2 {
+        assert!(profile["cpus"][cpu]["kept"].as_u64().unwrap() > 0);
+    }
+}
+
+#[test]
 fn work_in_the_ratio_three_to_one_gets_those_shares_with_interrupts_masked_or_not() {
     for interrupts in ["interrupts=off", "interrupts=on"] {
         let folder = tempfile::tempdir().unwrap();
@@ -119,4 +143,28 @@ fn a_folder_that_cannot_be_written_is_named_and_the_profile_is_still_printed() {
 fn the_profilers_kernel_tests_pass() {
     let run = runheap(&["--cpus", "2", "boot", kernel("profiler-tests")]).exits(0);
     run.prints(&["a_ring_that_is_too_small", "test result: ok."]);
+}
+
+#[test]
+fn each_example_in_the_manual_is_part_of_code_that_is_compiled() {
+    let read = |path: &str| {
+        let text = fs::read_to_string(workspace().join(path)).unwrap();
+        text.replace('\r', "")
+            .replace("//! ", "")
+            .replace("//!", "")
+    };
+    let sources = [
+        "tests/kernels/profiled.rs",
+        "tests/kernels/profiler_tests.rs",
+        "arch/src/pmu/mod.rs",
+        "arch/src/profiler/mod.rs",
+    ]
+    .map(read);
+    let manual = read("docs/profiling.md");
+    let blocks: Vec<_> = manual.split("```rust\n").skip(1).collect();
+    assert!(!blocks.is_empty());
+    for block in blocks {
+        let (code, _) = block.split_once("```").unwrap();
+        assert!(sources.iter().any(|source| source.contains(code)), "{code}");
+    }
 }

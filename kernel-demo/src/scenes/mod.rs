@@ -2,6 +2,7 @@
 
 mod advice;
 mod pmu;
+mod profile;
 mod smp;
 mod versus;
 mod workloads;
@@ -18,6 +19,7 @@ const SCENES: &[(&str, Scene)] = &[
     ("smp", smp::run),
     ("advice", advice::run),
     ("pmu", pmu::run),
+    ("profile", profile::run),
 ];
 
 /// Runs the scenes that the command line names, or all of them.

@@ -32,7 +32,9 @@ pub(super) fn run(
                 let scene = scene.with_context(|| format!("the kernel ran `{name}` unasked"))?;
                 let progress = format!("{} of {}", report.scenes.len() + 1, scenes.len());
                 console::status("Scene", &format!("{name} ({progress}): {}", scene.about));
-                current = Some((scene.name, (scene.view)()));
+                let mut view = (scene.view)();
+                view.begin(guest);
+                current = Some((scene.name, view));
             }
             Some(Control::SceneFinished) => {
                 let (name, view) = current.take().context("a scene ended that never began")?;

@@ -2,6 +2,7 @@
 
 mod advice;
 mod pmu;
+mod profile;
 mod smp;
 mod versus;
 mod workloads;
@@ -10,7 +11,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use crate::console::Console;
-use crate::guest::RawRecord;
+use crate::guest::{Guest, RawRecord};
 use crate::machine::Machine;
 
 pub(crate) struct Scene {
@@ -25,10 +26,14 @@ pub(crate) const SCENES: &[Scene] = &[
     smp::SCENE,
     advice::SCENE,
     pmu::SCENE,
+    profile::SCENE,
 ];
 
 /// Gathers the records of one scene.
 pub(crate) trait View {
+    /// Comes before any record, for a view that needs the kernel's symbols.
+    fn begin(&mut self, _: &Guest) {}
+
     /// Takes a record, and ignores one of a kind that it does not know.
     fn record(&mut self, record: &RawRecord<'_>) -> Result<()>;
 
