@@ -32,7 +32,7 @@ fn state_and_parent(id: u32) -> Option<(String, u32)> {
     Some((fields.next()?.into(), fields.next()?.parse().ok()?))
 }
 
-fn signal(name: &str, id: u32) {
+pub(crate) fn signal(name: &str, id: u32) {
     let kill = Command::new("sh")
         .args(["-c", &format!("kill -s {name} {id}")])
         .status();

@@ -30,13 +30,7 @@ impl Kernel {
 
     fn read(path: &Path, machine: &Machine, launch: &Launch) -> Result<Self> {
         let (image, bytes) = Image::read(path)?;
-        let memory_bytes = if launch.sets(&["-m"]) {
-            u64::MAX
-        } else {
-            machine.memory_bytes()
-        };
-        let own_firmware = launch.sets(&["-bios", "-pflash", "-drive"]);
-        image.check(machine.board, memory_bytes, own_firmware)?;
+        image.check(machine, launch)?;
 
         let is_elf = bytes.starts_with(b"\x7fELF");
         let logs = is_elf.then(|| LogTable::parse(&bytes)).transpose();

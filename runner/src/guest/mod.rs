@@ -80,7 +80,12 @@ impl Guest {
         arguments.extend(self.launch.qemu_arguments().into_iter().map(Into::into));
 
         let deadline = (!machine.gdb).then_some(timeout);
-        let mut qemu = Qemu::start(&self.qemu, &arguments, self.input, deadline)?;
+        let mut qemu = Qemu::start(
+            &kernel.image.qemu(&self.qemu),
+            &arguments,
+            self.input,
+            deadline,
+        )?;
         if let Some(address) = machine.gdb_address() {
             let attach = kernel.attach_command(address);
             console::status("Waiting", &format!("for a debugger: {attach}"));

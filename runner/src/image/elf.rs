@@ -1,5 +1,7 @@
 //! The parts of an ELF file that bear on booting it.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, bail, ensure};
 use object::elf::{ET_DYN, ET_EXEC, ET_REL, PT_INTERP, PT_LOAD};
 use object::read::elf::{AttributesSection, ElfFile, FileHeader, ProgramHeader};
@@ -11,12 +13,20 @@ const PVH_NOTE: u32 = 18;
 
 pub(super) struct Elf<'a> {
     pub(super) architecture: Architecture,
-    pub(super) armv6m: bool,
+    pub(super) cortex: Option<Cortex>,
     pub(super) entry: u64,
     /// Those that are loaded, and are not empty. There is at least one.
     pub(super) segments: Vec<Segment<'a>>,
     pub(super) has_pvh_note: bool,
     pub(super) is_position_independent: bool,
+}
+
+/// The least core that can run an Arm file.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cortex {
+    M0,
+    M3,
+    M4,
 }
 
 pub(super) struct Segment<'a> {
@@ -69,7 +79,12 @@ impl<'a> Elf<'a> {
         );
         Ok(Self {
             architecture: file.architecture(),
-            armv6m: matches!(arm_architecture(file), Some(11 | 12)),
+            cortex: match arm_architecture(file) {
+                Some(10) => Some(Cortex::M3),
+                Some(11 | 12) => Some(Cortex::M0),
+                Some(13) => Some(Cortex::M4),
+                _ => None,
+            },
             entry: file.entry(),
             segments,
             has_pvh_note,
@@ -77,14 +92,15 @@ impl<'a> Elf<'a> {
         })
     }
 
-    /// The physical address after the last that is loaded.
-    pub(super) fn end_address(&self) -> u64 {
+    /// From the first physical address that is loaded, to the last.
+    pub(super) fn span(&self) -> Range<u64> {
+        let start = self.segments.iter().map(|it| it.physical_address).min();
         let end = |segment: &Segment<'_>| segment.physical_address.saturating_add(segment.len);
-        self.segments.iter().map(end).max().unwrap_or(0)
+        start.unwrap_or(0)..self.segments.iter().map(end).max().unwrap_or(0)
     }
 }
 
-/// The build attribute `Tag_CPU_arch`, in which 11 and 12 are the two forms of ARMv6-M.
+/// The build attribute `Tag_CPU_arch`.
 fn arm_architecture<H: FileHeader>(file: &ElfFile<'_, H>) -> Option<u64> {
     let bytes = file.section_by_name(".ARM.attributes")?.data().ok()?;
     let section = AttributesSection::<H>::new(file.endian(), bytes).ok()?;

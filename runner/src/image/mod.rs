@@ -10,30 +10,35 @@ mod multiboot;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{Read, Write};
+use std::ops::Range;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use object::Architecture;
 use tempfile::{NamedTempFile, TempPath};
 
-use self::elf::Elf;
+use self::elf::{Cortex, Elf};
 use crate::board::{BOARDS, Board};
 use crate::console::size;
+use crate::launch::Launch;
+use crate::machine::Machine;
 
 /// How much of a file that is not ELF is searched for a kernel's marks.
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
 /// The fw_cfg file that holds the command line, where no loader passes one.
 const COMMAND_LINE_FILE: &str = "opt/runheap/cmdline";
+/// Where RAM starts on the RISC-V board, and where OpenSBI enters a kernel.
+const RISCV_RAM: u64 = 0x8000_0000;
+const RISCV_PAYLOAD: u64 = 0x8020_0000;
 
 /// Holding one proves that the file is of a kind that some board can boot.
 pub(crate) struct Image {
     path: PathBuf,
     format: Format,
     architecture: Architecture,
-    /// The first of Cortex-M's architectures, whose code suits the smallest board.
-    armv6m: bool,
-    /// On a PC, where the kernel ends in RAM.
-    end_address: u64,
+    cortex: Option<Cortex>,
+    /// The physical addresses that an ELF file is loaded at.
+    span: Range<u64>,
 }
 
 enum Format {
@@ -62,16 +67,16 @@ impl Image {
             path: path::absolute(path)?,
             format: Format::Elf,
             architecture: Architecture::X86_64,
-            armv6m: false,
-            end_address: 0,
+            cortex: None,
+            span: 0..0,
         };
         if bytes.starts_with(b"\x7fELF") {
             file.read_to_end(&mut bytes)?;
             let elf = Elf::parse(&bytes)?;
-            (image.architecture, image.armv6m) = (elf.architecture, elf.armv6m);
+            (image.architecture, image.cortex) = (elf.architecture, elf.cortex);
+            image.span = elf.span();
             if image.is_for_pc() {
                 image.format = pc_elf_format(&elf, &bytes)?;
-                image.end_address = elf.end_address();
             }
         } else {
             image.format = flat_format(&bytes)?;
@@ -87,41 +92,77 @@ impl Image {
         matches!(self.architecture, Architecture::X86_64 | Architecture::I386)
     }
 
-    /// The board that suits it best, if any does.
-    pub(crate) fn board(&self) -> Option<&'static Board> {
-        (BOARDS.iter())
-            .filter(|board| board.architectures.contains(&self.architecture))
-            .min_by_key(|board| board.target.starts_with("thumbv6m") != self.armv6m)
+    fn is_for_riscv(&self) -> bool {
+        matches!(
+            self.architecture,
+            Architecture::Riscv32 | Architecture::Riscv64
+        )
     }
 
-    /// Refuses a machine on which it cannot start.
-    pub(crate) fn check(&self, board: &Board, memory_bytes: u64, own_firmware: bool) -> Result<()> {
-        let (built_for, name) = (self.architecture, board.name);
-        match self.board() {
-            None => bail!("it is built for {built_for:?}, and no board has that architecture"),
-            Some(best) => {
-                ensure!(
-                    board.architectures.contains(&built_for),
-                    "it is built for {built_for:?}, and the board is {name}: use --board {}",
-                    best.name
-                );
-                ensure!(
-                    self.armv6m || !board.target.starts_with("thumbv6m"),
-                    "it has instructions that the board {name} lacks: use --board {}",
-                    best.name
-                );
-            }
+    fn runs_on(&self, board: &Board) -> bool {
+        let architecture = match self.architecture {
+            Architecture::Riscv32 => Architecture::Riscv64,
+            other => other,
+        };
+        let is_too_new = matches!(self.cortex, Some(Cortex::M3 | Cortex::M4));
+        board.architectures.contains(&architecture) && !(is_too_new && is_cortex_m0(board))
+    }
+
+    /// The board that suits it best, if any does.
+    pub(crate) fn board(&self) -> Option<&'static Board> {
+        let boards = BOARDS.iter().filter(|board| self.runs_on(board));
+        boards.min_by_key(|board| is_cortex_m0(board) != (self.cortex == Some(Cortex::M0)))
+    }
+
+    /// The program that runs it, given the board's. A 32-bit RISC-V core has one of its own.
+    pub(crate) fn qemu(&self, boards: &Path) -> PathBuf {
+        match self.architecture {
+            Architecture::Riscv32 => boards.with_file_name("qemu-system-riscv32"),
+            _ => boards.into(),
         }
+    }
+
+    /// Refuses a machine on which it cannot start, as far as the runner has chosen that machine.
+    pub(crate) fn check(&self, machine: &Machine, launch: &Launch) -> Result<()> {
+        let (built_for, board) = (self.architecture, machine.board);
+        let Some(best) = self.board() else {
+            bail!("it is built for {built_for:?}, and no board has that architecture");
+        };
         ensure!(
-            self.end_address <= memory_bytes,
-            "it is loaded up to {}, and the machine has {}: raise --memory",
-            size(self.end_address),
-            size(memory_bytes)
+            self.runs_on(board),
+            "it is built for the board {}, and the board is {}",
+            best.name,
+            board.name
         );
+
+        let has_own_firmware = launch.sets(&["-bios", "-pflash", "-drive"]);
         ensure!(
-            own_firmware || !matches!(self.format, Format::UefiDisk),
+            has_own_firmware || !matches!(self.format, Format::UefiDisk),
             "it is a disk image for UEFI: name the firmware, as in --qemu-args '-bios OVMF.fd'"
         );
+
+        let Range { start, end } = self.span;
+        if self.is_for_pc() {
+            ensure!(
+                end <= machine.memory_bytes() || launch.sets(&["-m"]),
+                "it is loaded up to {}, and the machine has {}: raise --memory",
+                size(end),
+                size(machine.memory_bytes())
+            );
+        } else if !has_own_firmware && !launch.sets(&["-machine", "-M"]) {
+            let starts: &[u64] = if self.is_for_riscv() {
+                &[RISCV_RAM, RISCV_PAYLOAD]
+            } else {
+                &[0]
+            };
+            ensure!(
+                starts.contains(&start),
+                "it is linked at {start:#x}, and the board {} starts at {:#x}: link it there, or \
+                 name its own chip with --qemu-args '-machine NAME'",
+                board.name,
+                starts[0]
+            );
+        }
         Ok(())
     }
 
@@ -130,6 +171,13 @@ impl Image {
         let mut arguments: Vec<OsString> = Vec::new();
         let mut add = |option: &str, value: OsString| arguments.extend([option.into(), value]);
 
+        if self.is_for_riscv() && self.span.start == RISCV_PAYLOAD {
+            add("-bios", "default".into());
+        }
+        // The Cortex-M3's board, with the larger core.
+        if self.cortex == Some(Cortex::M4) {
+            add("-machine", "mps2-an386".into());
+        }
         // Bootloaders set video modes, and kernels made for them write to the screen.
         if !matches!(self.format, Format::Elf) {
             add("-vga", "std".into());
@@ -159,6 +207,10 @@ impl Image {
         }
         arguments
     }
+}
+
+fn is_cortex_m0(board: &Board) -> bool {
+    board.target.starts_with("thumbv6m")
 }
 
 fn pc_elf_format(elf: &Elf<'_>, bytes: &[u8]) -> Result<Format> {

@@ -80,7 +80,7 @@ pub(super) fn as_elf32(elf: &Elf<'_>, header: Header) -> Result<Vec<u8>> {
             )
         })
     };
-    narrow(elf.end_address())?;
+    narrow(elf.span().end)?;
     // Paging is off at the entry, even in a kernel that is linked for the upper half.
     let entry = elf.segments.iter().find_map(|segment| {
         let offset = elf.entry.checked_sub(segment.virtual_address)?;

@@ -1,0 +1,263 @@
+//! Kernels from outside the workspace, with `runheap boot` as cargo's runner.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::support::{Exits, Run, runheap, workspace};
+
+/// A copy of `tests/foreign`.
+struct Project(TempDir);
+
+impl Project {
+    fn new() -> Self {
+        let folder = tempfile::Builder::new().prefix("my os, v2").tempdir();
+        let project = Self(folder.unwrap());
+        copy(&workspace().join("tests/foreign"), project.0.path());
+        fs::rename(project.path("Cargo.toml.in"), project.path("Cargo.toml")).unwrap();
+        // With the versions that are downloaded already.
+        fs::copy(workspace().join("Cargo.lock"), project.path("Cargo.lock")).unwrap();
+        project
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn edit_manifest(&self, from: &str, to: &str) {
+        let manifest = fs::read_to_string(self.path("Cargo.toml")).unwrap();
+        assert_eq!(manifest.matches(from).count(), 1);
+        fs::write(self.path("Cargo.toml"), manifest.replace(from, to)).unwrap();
+    }
+
+    /// Runs cargo, which must succeed, and keeps the binary that it built in the project's folder.
+    fn cargo(&self, subcommand: &str, binary: &str, more: &[&str]) -> Run {
+        // All copies build in one folder, so that their dependencies are compiled once.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("foreign");
+        let run = runheap(&["cargo", subcommand, "--bin", binary, "--config"])
+            .arg("target.x86_64-unknown-none.rustflags=['-Crelocation-model=static']")
+            .args(more)
+            .env("CARGO_TARGET_DIR", &target)
+            .env_remove("CARGO_MANIFEST_DIR")
+            .current_dir(self.0.path())
+            .exits(0);
+        let built = target.join("x86_64-unknown-none/debug").join(binary);
+        fs::copy(built, self.path(binary)).unwrap();
+        run
+    }
+}
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        if entry.path().is_dir() {
+            copy(&entry.path(), &to.join(entry.file_name()));
+        } else {
+            fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+        }
+    }
+}
+
+/// The kernel `shell`, a 64-bit Multiboot ELF file.
+fn shell_file() -> &'static Path {
+    static FILE: OnceLock<PathBuf> = OnceLock::new();
+    FILE.get_or_init(|| {
+        let project = Project::new();
+        project.cargo("build", "shell", &[]);
+        let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join("a shell, kept");
+        fs::copy(project.path("shell"), &kept).unwrap();
+        kept
+    })
+}
+
+/// Boots `shell`, and strikes these keys.
+fn shell(keys: &str) -> Command {
+    let input = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&input, keys).unwrap();
+    let mut command = runheap(&["boot"]);
+    command.arg(shell_file()).stdin(File::open(&input).unwrap());
+    command
+}
+
+#[test]
+fn a_kernel_for_linked_list_allocator_moves_to_runheap_by_its_dependency_line() {
+    let project = Project::new();
+    let before = project.cargo("run", "heap", &[]);
+
+    let path = json!(workspace().join("allocator"));
+    project.edit_manifest(
+        r#"linked_list_allocator = "0.10""#,
+        &format!(r#"linked_list_allocator = {{ package = "runheap", path = {path} }}"#),
+    );
+    let after = project.cargo("run", "heap", &[]);
+
+    for (run, heap) in [
+        (before, "on linked_list_allocator::"),
+        (after, "on runheap::"),
+    ] {
+        run.prints(&[
+            "the sum is 499500\nthe last is task 299\n",
+            "0x400000 to 0x432000\n0 used, 204800 free of 204800\n",
+            heap,
+        ]);
+    }
+}
+
+#[test]
+fn a_kernels_own_defmt_logger_is_decoded_in_either_encoding_with_its_text() {
+    let project = Project::new();
+    for features in ["defmt", "defmt,defmt/encoding-raw"] {
+        let run = project.cargo("run", "logs", &["--features", features]);
+        run.prints(&[
+            "a banner\n",
+            "ERROR 4294836234 and two\nlines  src/bin/logs.rs:",
+            "text between frames\n",
+            "the end",
+            "last words\n",
+        ]);
+        assert!(!run.stderr.contains("damaged"), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn the_guest_reads_standard_input_and_gets_its_words_but_no_flag_of_libtests() {
+    let keys = "quick brown fox ".repeat(100);
+    shell(&format!("{keys}."))
+        .args(["a=1,2", "--nocapture", "--test-threads=1", "b"])
+        .exits(0)
+        .prints(&[" a=1,2 b\"\n", &keys.to_uppercase()]);
+}
+
+#[test]
+fn a_kernel_without_tests_lists_none_and_is_not_booted() {
+    let run = shell("!").arg("--list").exits(0);
+    assert_eq!(run.stdout, "0 tests, 0 benchmarks\n");
+}
+
+#[test]
+fn the_status_that_means_success_can_be_set() {
+    shell("!")
+        .exits(1)
+        .says(&["status 65, where 33 means a pass"]);
+    shell("!").args(["--success-exit-code", "0x41"]).exits(0);
+    shell(".").args(["--success-exit-code", "65"]).exits(1);
+}
+
+#[test]
+fn where_turning_off_is_a_pass_a_triple_fault_is_still_none() {
+    shell("-").exits(1).says(&["--success-exit-code 0"]);
+    shell("-").arg("--success-exit-code=0").exits(0);
+    shell("?")
+        .arg("--success-exit-code=0")
+        .exits(1)
+        .says(&["after a triple fault"]);
+}
+
+#[test]
+fn a_qemu_that_refuses_to_start_is_no_pass_whatever_the_status() {
+    shell(".")
+        .args(["--success-exit-code=1", "--qemu-args", "-device nonesuch"])
+        .exits(2)
+        .says(&["QEMU refused to start", "nonesuch"]);
+}
+
+#[test]
+fn flags_outrank_the_package_which_outranks_the_workspace() {
+    let folder = tempfile::tempdir().unwrap();
+    let member = folder.path().join("member");
+    fs::create_dir(&member).unwrap();
+    let top = "[workspace.metadata.runheap]\ncpus = 2\nmemory = 32\nsuccess-exit-code = 3";
+    fs::write(folder.path().join("Cargo.toml"), top).unwrap();
+    // As Notepad saves it, and with the serial options that other runners need.
+    let package = "\u{feff}[package.metadata.runheap]\r\nmemory = '256MiB'\r\n\
+        success_exit_code = 65\r\nqemu-args = ['-serial', 'stdio', '-append', 'set by qemu']\r\n";
+    fs::write(member.join("Cargo.toml"), package).unwrap();
+
+    shell("!")
+        .env("CARGO_MANIFEST_DIR", &member)
+        .exits(0)
+        .says(&["2 CPUs, 256 MiB"])
+        .prints(&["set by qemu"]);
+    shell(".")
+        .env_remove("CARGO_MANIFEST_DIR")
+        .current_dir(&member)
+        .args(["--memory", "1G", "--success-exit-code", "33"])
+        .args(["--qemu-args", "-nographic -append 'set by flag'"])
+        .exits(0)
+        .says(&["2 CPUs, 1 GiB"])
+        .prints(&["set by flag"]);
+}
+
+#[test]
+fn a_wrong_setting_is_named_with_its_place() {
+    let folder = tempfile::tempdir().unwrap();
+    for (line, cause) in [
+        ("memroy = 1", "no such key; there are board, cpus"),
+        ("memory = 'lots'", "64M or 2G"),
+        ("cpus = [2]", "expected a string or a number"),
+        ("gdb = 'yes'", "expected true or false"),
+        ("success-exit-code = 256", "from 0 to 255"),
+        ("qemu-args = \"'open\"", "not closed"),
+    ] {
+        let manifest = format!("[package.metadata.runheap]\n{line}");
+        fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
+        let key = line.split(' ').next().unwrap();
+        shell(".")
+            .env("CARGO_MANIFEST_DIR", folder.path())
+            .exits(2)
+            .says(&[key, "[package.metadata.runheap] of", "Cargo.toml", cause]);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn at_a_terminal_keys_arrive_one_by_one_and_its_modes_come_back() {
+    use std::io::{Read, Write};
+    use std::process::Stdio;
+
+    use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+    use rustix::termios::tcgetattr;
+
+    for interrupt in [false, true] {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let mut keyboard = File::from(openpt(flags).unwrap());
+        unlockpt(&keyboard).unwrap();
+        let terminal = ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+        let modes = tcgetattr(&terminal).unwrap().local_modes;
+
+        let mut command = shell("");
+        command
+            .stdin(terminal.try_clone().unwrap())
+            .args(["--timeout", "60"]);
+        let mut runner = command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let mut screen = runner.stdout.take().unwrap();
+        let mut wait_for = |wanted: u8| {
+            let mut byte = [0];
+            while byte != [wanted] {
+                screen.read_exact(&mut byte).unwrap();
+            }
+        };
+        wait_for(b'\n');
+        keyboard.write_all(b"z").unwrap();
+        wait_for(b'Z');
+        assert_ne!(tcgetattr(&terminal).unwrap().local_modes, modes);
+
+        if interrupt {
+            crate::process::signal("INT", runner.id());
+        } else {
+            keyboard.write_all(b".").unwrap();
+        }
+        assert_eq!(runner.wait().unwrap().success(), !interrupt);
+        assert_eq!(tcgetattr(&terminal).unwrap().local_modes, modes);
+    }
+}

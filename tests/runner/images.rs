@@ -1,0 +1,129 @@
+//! Each kind of file that `runheap boot` takes or refuses, assembled here byte by byte.
+
+use std::fs;
+
+use crate::support::{Exits, Run, kernel, runheap};
+
+const I386: u16 = 3;
+const X86_64: u16 = 62;
+const MULTIBOOT: [u32; 3] = [0x1bad_b002, 0, 0x1bad_b002_u32.wrapping_neg()];
+
+/// `mov edx, 0x3f8; mov al, '#'; out dx, al; mov al, 0x10; out 0xf4, al`
+const CODE_32: &[u8] = b"\xba\xf8\x03\0\0\xb0#\xee\xb0\x10\xe6\xf4";
+/// The same, for real mode.
+const CODE_16: &[u8] = b"\xba\xf8\x03\xb0#\xee\xb0\x10\xe6\xf4";
+
+fn words(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+/// An executable with one segment, which is linked and loaded at these addresses.
+fn elf(bits: usize, machine: u16, [linked, loaded]: [u64; 2], entry: u64, body: &[u8]) -> Vec<u8> {
+    let (wide, len) = (bits / 8, body.len() as u64);
+    let (class, header, segment) = if bits == 64 { (2, 64, 56) } else { (1, 52, 32) };
+    let mut file = vec![
+        0x7f, b'E', b'L', b'F', class, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+    ];
+    let mut put = |width: usize, values: &[u64]| {
+        for value in values {
+            file.extend(&value.to_le_bytes()[..width]);
+        }
+    };
+    put(2, &[2, machine.into()]);
+    put(4, &[1]);
+    put(wide, &[linked + entry, header, 0]);
+    put(4, &[0]);
+    put(2, &[header, segment, 1, 0, 0, 0]);
+    put(4, if bits == 64 { &[1, 7] } else { &[1] });
+    put(wide, &[header + segment, linked, loaded, len, len]);
+    put(wide, if bits == 64 { &[4] } else { &[7, 4] });
+    [&file, body].concat()
+}
+
+fn multiboot(bits: usize, machine: u16, addresses: [u64; 2]) -> Vec<u8> {
+    let body = [&words(&MULTIBOOT), CODE_32].concat();
+    elf(bits, machine, addresses, 12, &body)
+}
+
+fn disk(code: &[u8]) -> Vec<u8> {
+    let mut sector = code.to_vec();
+    sector.resize(510, 0);
+    [&sector[..], b"\x55\xaa"].concat()
+}
+
+#[track_caller]
+fn boot(bytes: &[u8], arguments: &[&str], status: i32) -> Run {
+    let folder = tempfile::tempdir().unwrap();
+    let name = if cfg!(unix) {
+        "nbd:my os,v=2,,é"
+    } else {
+        "my os,v=2"
+    };
+    fs::write(folder.path().join(name), bytes).unwrap();
+    let mut command = runheap(&["boot", name, "--timeout", "60"]);
+    command
+        .args(arguments)
+        .current_dir(folder.path())
+        .exits(status)
+}
+
+#[test]
+fn every_kind_of_pc_kernel_boots_from_an_awkward_path() {
+    const MIB: u32 = 1 << 20;
+    let sum = (MULTIBOOT[0] + (1 << 16)).wrapping_neg();
+    let flat = words(&[MULTIBOOT[0], 1 << 16, sum, MIB, MIB, 0, 0, MIB + 32]);
+    for file in [
+        multiboot(32, I386, [1 << 20; 2]),
+        multiboot(64, X86_64, [1 << 20; 2]),
+        multiboot(64, X86_64, [0xffff_ffff_8010_0000, 1 << 20]),
+        [&flat, CODE_32].concat(),
+        disk(CODE_16),
+    ] {
+        assert_eq!(boot(&file, &["a,b"], 0).stdout, "#\n");
+    }
+}
+
+#[test]
+fn a_file_that_cannot_boot_is_refused_with_the_cause() {
+    let pc = |body: &[u8]| elf(64, X86_64, [1 << 20; 2], 0, body);
+    let second = words(&[0xe852_50d6, 0, 16, (0xe852_50d6_u32 + 16).wrapping_neg()]);
+    let mut object = pc(CODE_32);
+    object[16] = 1;
+    let mut cut_short = multiboot(32, I386, [1 << 20; 2]);
+    cut_short.pop();
+
+    for (file, cause) in [
+        (vec![], "it is empty"),
+        (CODE_16.into(), "0x55 0xaa"),
+        (disk(&[]), "no code in its boot sector"),
+        ([&disk(&[])[..], b"EFI PART"].concat(), "for UEFI"),
+        ([&[0; 0x8001][..], b"CD001"].concat(), "no boot record"),
+        (b"MZ\x90\0".into(), "UEFI or Windows program"),
+        (b"QFI\xfb\0\0".into(), "qcow2"),
+        (object, "an object file"),
+        (cut_short, "cut short"),
+        (pc(CODE_32), "neither a PVH note nor a Multiboot header"),
+        (pc(&second), "Multiboot 2"),
+        (pc(&words(&[MULTIBOOT[0], 0, 0])), "wrong checksum"),
+        (
+            pc(&[vec![0; 8192], words(&MULTIBOOT)].concat()),
+            "8312 bytes into the file",
+        ),
+        (words(&MULTIBOOT), "no load addresses"),
+        (multiboot(64, X86_64, [1 << 32; 2]), "below 4 GiB"),
+        (multiboot(32, I386, [1 << 30; 2]), "raise --memory"),
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        (fs::read("/bin/sh").unwrap(), "for an operating system"),
+    ] {
+        boot(&file, &[], 2).says(&["cannot boot", cause]);
+    }
+}
+
+#[test]
+fn a_test_kernel_is_known_under_any_name_with_its_symbols_gone() {
+    let mut file = fs::read(kernel("failing-tests")).unwrap();
+    // The offset and the count of its sections, and the one that holds their names.
+    file[40..48].fill(0);
+    file[60..64].fill(0);
+    boot(&file, &["--list", "passes"], 0).prints(&["passes: test\n", "\n2 tests, 0 benchmarks\n"]);
+}
