@@ -10,7 +10,7 @@ use cargo_metadata::Message;
 use serde_json::json;
 
 use crate::board::Board;
-use crate::{console, setup};
+use crate::{console, setup, sources};
 
 /// `cargo SUBCOMMAND` for the board, after setting up its target.
 pub(crate) fn command(board: &Board, subcommand: &str) -> Result<Command> {
@@ -41,7 +41,7 @@ fn configure(cargo: &mut Command, board: &Board, key: &str, words: [&str; 2]) {
     ]);
 }
 
-fn utf8(path: &Path) -> Result<&str> {
+pub(crate) fn utf8(path: &Path) -> Result<&str> {
     let text = path.to_str();
     text.with_context(|| {
         format!(
@@ -53,17 +53,11 @@ fn utf8(path: &Path) -> Result<&str> {
 
 /// Builds one of runheap's own kernels, and returns its ELF file.
 pub(crate) fn build_kernel(board: &Board, package: &str, binary: &str) -> Result<PathBuf> {
-    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("");
-    ensure!(
-        sources.join("kernel-demo").is_dir(),
-        "the kernel's sources are not in {}, where the runner was built",
-        sources.display()
-    );
-
+    let workspace = sources::workspace()?;
     let mut cargo = command(board, "build")?;
     console::status("Building", &format!("{binary} for {}", board.target));
     let mut child = cargo
-        .current_dir(sources)
+        .current_dir(workspace)
         .args(["--profile", "kernel", "--features", "kernel"])
         .args(["--package", package, "--bin", binary])
         .arg("--message-format=json-render-diagnostics")

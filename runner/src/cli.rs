@@ -39,7 +39,7 @@ impl Cli {
         let board = match &self.command {
             // What is wrong with the file is said when it is loaded.
             Some(Command::Boot { file, .. }) => Image::read(file).ok().and_then(|it| it.0.board()),
-            Some(Command::Cargo { .. }) => None,
+            Some(Command::Cargo { .. } | Command::Setup) => None,
             _ => return Ok(self),
         };
         let settings = Settings::find()?;
@@ -78,6 +78,12 @@ pub(crate) enum Command {
         arguments: TestArguments,
         #[command(flatten)]
         launch: Launch,
+    },
+    /// Start a small kernel project, in which `cargo run` and `cargo test` work
+    New {
+        /// A folder that is empty, or does not exist yet
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
     },
     /// Install what is missing, and say what was found
     Setup,

@@ -19,6 +19,7 @@ mod qemu;
 mod resident;
 mod scenes;
 mod setup;
+mod sources;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

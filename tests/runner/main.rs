@@ -7,11 +7,14 @@ mod demo;
 mod docs;
 #[cfg(unix)]
 mod fakes;
+mod foreign;
 mod harness;
+mod images;
 #[cfg(target_os = "linux")]
 mod process;
 mod profiling;
 #[cfg(unix)]
 mod setup;
 mod smp;
+mod sources;
 mod support;

@@ -2,6 +2,7 @@
 
 mod boot;
 mod demo;
+mod new;
 mod test;
 
 use std::ffi::OsString;
@@ -107,6 +108,7 @@ pub(crate) fn run(
                 boot::run(&guest, &arguments.words().join(" "), console, report)
             }
         }
+        Command::New { folder } => new::run(&folder, machine.board),
         Command::Setup => set_up(machine, console),
         Command::Cargo {
             subcommand,

@@ -2,10 +2,13 @@
 
 use std::borrow::Cow;
 use std::env;
+use std::ffi::OsStr;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
+
+use crate::sources::COPY_PREFIX;
 
 /// A kernel's debug information, as far as it has any.
 pub(crate) struct Symbols(Option<Loader>);
@@ -99,7 +102,12 @@ pub(super) fn short_path(path: &Path) -> String {
     let registry = parts
         .windows(2)
         .position(|pair| pair == ["registry", "src"]);
-    let from = standard.map(|at| at + 1).or(registry.map(|at| at + 3));
+    let is_carried = |part: &&OsStr| part.to_string_lossy().starts_with(COPY_PREFIX);
+    let carried = parts.iter().position(is_carried);
+    let from = standard
+        .or(carried)
+        .map(|at| at + 1)
+        .or(registry.map(|at| at + 3));
     match from.and_then(|from| parts.get(from..)) {
         Some(rest) => rest.iter().collect::<PathBuf>().display().to_string(),
         None => {
@@ -131,6 +139,10 @@ mod tests {
             (
                 "/home/.cargo/registry/src/index/spin-0.9.8/src/once.rs",
                 "spin-0.9.8/src/once.rs",
+            ),
+            (
+                "/cache/runheap-sources-12/arch/src/lib.rs",
+                "arch/src/lib.rs",
             ),
             ("/elsewhere/lib.rs", "/elsewhere/lib.rs"),
             (own.to_str().unwrap(), "src/main.rs"),

@@ -35,7 +35,7 @@ fn tool(variable: &str, default: &str) -> OsString {
     env::var_os(variable).unwrap_or_else(|| default.into())
 }
 
-fn cache_folder() -> Result<PathBuf> {
+pub(crate) fn cache_folder() -> Result<PathBuf> {
     let cache = dirs::cache_dir().context("cannot find a cache folder: set HOME")?;
     Ok(cache.join("runheap"))
 }

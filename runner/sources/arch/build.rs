@@ -1,0 +1,1 @@
+../../../arch/build.rs
