@@ -6,14 +6,27 @@ fn main() -> io::Result<()> {
     let variable = |name| env::var(name).map_err(io::Error::other);
     println!("cargo::rerun-if-changed=build.rs");
 
-    let script = format!("src/{}/link.x", variable("CARGO_CFG_TARGET_ARCH")?);
-    let boots =
-        variable("CARGO_FEATURE_BOOT").is_ok() && variable("CARGO_CFG_TARGET_OS")? == "none";
-    if boots && Path::new(&script).exists() {
-        let out = variable("OUT_DIR")?;
-        fs::copy(&script, Path::new(&out).join("runheap.x"))?;
-        println!("cargo::rerun-if-changed={script}");
-        println!("cargo::rustc-link-search={out}");
+    if variable("CARGO_FEATURE_BOOT").is_err() || variable("CARGO_CFG_TARGET_OS")? != "none" {
+        return Ok(());
     }
-    Ok(())
+    let swaps = variable("CARGO_CFG_TARGET_HAS_ATOMIC").is_ok_and(|sizes| sizes.contains("ptr"));
+    let parts: &[&str] = match variable("CARGO_CFG_TARGET_ARCH")?.as_str() {
+        "x86_64" => &["x86_64/link.x"],
+        "arm" if swaps => &["cortex_m/mps2.x", "firmware/sections.x"],
+        "arm" => &["cortex_m/microbit.x", "firmware/sections.x"],
+        "riscv64" => &["riscv64/link.x", "firmware/sections.x"],
+        other => {
+            println!("cargo::error=the feature `boot` has no board for {other}");
+            return Ok(());
+        }
+    };
+
+    let mut script = String::new();
+    for part in parts {
+        println!("cargo::rerun-if-changed=src/{part}");
+        script += &fs::read_to_string(Path::new("src").join(part))?;
+    }
+    let out = variable("OUT_DIR")?;
+    println!("cargo::rustc-link-search={out}");
+    fs::write(Path::new(&out).join("runheap.x"), script)
 }

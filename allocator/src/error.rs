@@ -5,6 +5,7 @@ use core::fmt;
 
 /// Why a request was not met. Every live block is as it was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 // As wide as a pointer, so that a `Result` of the two comes back in registers. Through memory, its
 // copy waits for every store before it, and those often miss the cache.
@@ -33,6 +34,7 @@ impl core::error::Error for AllocError {}
 
 /// Why a region was not added. Nothing was written to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum RegionError {
     /// It cannot hold its own bookkeeping and one block. 100 bytes always can.
@@ -62,6 +64,7 @@ impl core::error::Error for RegionError {}
 ///
 /// The usual causes are a write past the end of a block, a write after free, and a double free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Corruption {
     /// The invariant's name, as in `docs/architecture.md`.

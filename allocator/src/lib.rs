@@ -31,9 +31,13 @@ mod cache;
 mod chunk;
 mod class;
 mod error;
+#[cfg(feature = "critical-section")]
+mod firmware;
 mod heap;
 mod histogram;
 mod locked;
+#[cfg(all(feature = "malloc", target_os = "none"))]
+mod malloc;
 mod runs;
 mod shared;
 mod slabs;
@@ -48,6 +52,8 @@ mod units;
 pub use crate::advice::{Advice, Contents, NoAdvice, PageAdvice, PurgePolicy, Refused};
 pub use crate::align::{align_down_size, align_up, align_up_size};
 pub use crate::error::{AllocError, Corruption, RegionError};
+#[cfg(feature = "critical-section")]
+pub use crate::firmware::{FirmwareHeap, LlffHeap, StaticHeap, TlsfHeap};
 pub use crate::heap::{ChunkReport, Heap, region_size_for};
 pub use crate::histogram::{Histogram, Scale, ScaleError};
 pub use crate::locked::LockedHeap;

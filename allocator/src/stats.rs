@@ -3,6 +3,7 @@
 
 /// A heap's use of its memory. `total_bytes` is `live_bytes + free_bytes + metadata_bytes`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Stats {
     /// Bytes in all regions.
@@ -51,6 +52,7 @@ pub(crate) fn briefly<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
 
 /// The pages of a heap that takes advice, counted at the platform's size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct PageStats {
     /// Bytes in a page.

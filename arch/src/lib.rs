@@ -6,13 +6,14 @@
 //! |---|---|
 //! | `boot` | The entry point, linker script, page tables, exception handlers, and the line to the runner |
 //! | `panic-handler` | A panic handler that sends the runner the message and a backtrace |
+//! | `critical-section` | The board's implementation of that crate |
 //! | `paging` | Page advice, growth and a balloon driver for any x86_64 kernel |
 //! | `pmu` | Drivers for the performance counters of any x86 kernel that has a global allocator |
 //! | `profiler` | The same, and a profiler that samples by NMI |
 //! | `profiler-report` | The same, and a way to send a profile to the runner without `boot` |
 //! | `hosted` | A global allocator for a Unix process, and its page advice and chunk source |
 //!
-//! The first two act on bare-metal targets only. There, `IrqSpin`, a lock that masks interrupts,
+//! The first three act on bare-metal targets only. There, `IrqSpin`, a lock that masks interrupts,
 //! needs no feature.
 
 #![no_std]
@@ -50,6 +51,18 @@ mod mask;
 
 #[cfg(all(target_os = "none", target_arch = "x86_64"))]
 pub use self::irq_spin::IrqSpin;
+
+#[cfg(all(feature = "boot", target_os = "none", target_arch = "arm"))]
+mod cortex_m;
+#[cfg(all(feature = "critical-section", target_os = "none"))]
+mod critical;
+#[cfg(all(feature = "boot", target_os = "none", not(target_arch = "x86_64")))]
+mod firmware;
+#[cfg(all(feature = "boot", target_os = "none", target_arch = "riscv64"))]
+mod riscv64;
+
+#[cfg(all(feature = "boot", target_os = "none", not(target_arch = "x86_64")))]
+pub use self::firmware::{Boot, Clock, Frames};
 
 /// Names the kernel's main function, a `fn(Boot)`. The run passes if it returns.
 #[cfg(all(feature = "boot", target_os = "none"))]

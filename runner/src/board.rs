@@ -2,6 +2,8 @@
 
 use object::Architecture;
 
+use crate::scenes::Need;
+
 /// All that differs from one board to the next.
 #[derive(Debug)]
 pub(crate) struct Board {
@@ -22,12 +24,20 @@ pub(crate) struct Board {
     pub(crate) default_memory_bytes: u64,
     /// With less, the firmware stops before the kernel can say why.
     pub(crate) least_memory_bytes: u64,
+    /// Whether it is one chip, with one CPU and a fixed size of RAM.
+    pub(crate) is_microcontroller: bool,
+    /// The binary of `kernel-demo` that it runs.
+    pub(crate) demo: &'static str,
+    /// What it has, of the things that scenes need.
+    pub(crate) has: &'static [Need],
     /// QEMU's exit status when the kernel has passed.
     pub(crate) passed_status: i32,
 }
 
 /// The first is the default.
-pub(crate) const BOARDS: &[Board] = &[Board {
+pub(crate) const BOARDS: &[Board] = &[X86_64, CORTEX_M3, CORTEX_M0, RISCV64];
+
+const X86_64: Board = Board {
     name: "x86_64",
     target: "x86_64-unknown-none",
     architectures: &[Architecture::X86_64, Architecture::I386],
@@ -44,5 +54,54 @@ pub(crate) const BOARDS: &[Board] = &[Board {
     pacman_package: "qemu-system-x86",
     default_memory_bytes: 512 << 20,
     least_memory_bytes: 8 << 20,
+    is_microcontroller: false,
+    demo: "kernel-demo",
+    has: Need::ALL,
     passed_status: 33,
-}];
+};
+
+const CORTEX_M3: Board = Board {
+    name: "cortex-m3",
+    target: "thumbv7m-none-eabi",
+    architectures: &[Architecture::Arm],
+    qemu: "qemu-system-arm",
+    qemu_arguments: &["-machine", "mps2-an385", "-semihosting"],
+    balloon: None,
+    apt_package: "qemu-system-arm",
+    dnf_package: "qemu-system-arm-core",
+    pacman_package: "qemu-system-arm",
+    default_memory_bytes: 16 << 20,
+    least_memory_bytes: 16 << 20,
+    is_microcontroller: true,
+    demo: "firmware-demo",
+    has: &[Need::CompareAndSwap],
+    passed_status: 0,
+};
+
+const CORTEX_M0: Board = Board {
+    name: "cortex-m0",
+    target: "thumbv6m-none-eabi",
+    qemu_arguments: &["-machine", "microbit", "-semihosting"],
+    default_memory_bytes: 16 << 10,
+    least_memory_bytes: 16 << 10,
+    has: &[],
+    ..CORTEX_M3
+};
+
+const RISCV64: Board = Board {
+    name: "riscv64",
+    target: "riscv64gc-unknown-none-elf",
+    architectures: &[Architecture::Riscv64],
+    qemu: "qemu-system-riscv64",
+    qemu_arguments: &["-machine", "virt", "-bios", "none"],
+    balloon: None,
+    apt_package: "qemu-system-misc",
+    dnf_package: "qemu-system-riscv-core",
+    pacman_package: "qemu-system-riscv",
+    default_memory_bytes: 512 << 20,
+    least_memory_bytes: 16 << 20,
+    is_microcontroller: false,
+    demo: "firmware-demo",
+    has: &[Need::CompareAndSwap],
+    passed_status: 0,
+};

@@ -1,6 +1,7 @@
 //! Calls to cargo for a board's target.
 
 use std::env;
+use std::ffi::OsString;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -25,6 +26,27 @@ pub(crate) fn command(board: &Board, subcommand: &str) -> Result<Command> {
     Ok(cargo)
 }
 
+/// The target that cargo's own arguments name, if they name one.
+pub(crate) fn named_target(arguments: &[OsString]) -> Result<Option<&'static str>> {
+    let words = arguments.iter().map(|word| word.to_string_lossy());
+    let mut words = words.take_while(|word| word != "--");
+    while let Some(word) = words.next() {
+        let name: String = match word.strip_prefix("--target=") {
+            Some(name) => name.into(),
+            None if word == "--target" => words.next().unwrap_or_default().into(),
+            None => continue,
+        };
+        // It becomes part of a path in the cache, and of a key in cargo's configuration.
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        ensure!(
+            name.starts_with(char::is_alphabetic) && name.chars().all(is_plain),
+            "`{name}` is not the name of a target"
+        );
+        return Ok(Some(name.leak()));
+    }
+    Ok(None)
+}
+
 /// Makes `cargo run` and `cargo test` boot their kernels with this program.
 pub(crate) fn set_runner(cargo: &mut Command, board: &Board) -> Result<()> {
     let runner = env::current_exe().context("cannot find the runner's own file")?;
@@ -37,7 +59,7 @@ fn configure(cargo: &mut Command, board: &Board, key: &str, words: [&str; 2]) {
     // A JSON array of strings is also TOML.
     cargo.args([
         "--config",
-        &format!("target.{}.{key}={}", board.target, json!(words)),
+        &format!("target.'{}'.{key}={}", board.target, json!(words)),
     ]);
 }
 

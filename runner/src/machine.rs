@@ -77,6 +77,12 @@ impl Machine {
     pub(crate) fn check(&self) -> Result<()> {
         let (cpus, most) = (self.cpus, self.max_cpus());
         ensure!(most >= cpus, "--max-cpus {most} is less than --cpus {cpus}");
+        let (board, fixed) = (self.board.name, self.board.default_memory_bytes);
+        ensure!(
+            !self.board.is_microcontroller || (most, self.memory_bytes()) == (1, fixed),
+            "the board {board} has 1 CPU and {}: --cpus and --memory cannot change that",
+            size(fixed)
+        );
         ensure!(
             self.memory_bytes() >= self.board.least_memory_bytes,
             "--memory is too small: the board {} needs {}",
@@ -109,7 +115,9 @@ impl Machine {
         let mut add = |option: &str, value: String| arguments.extend([option.into(), value]);
         add("-accel", self.accel.name().into());
         add("-smp", format!("{},maxcpus={}", self.cpus, self.max_cpus()));
-        add("-m", format!("{}K", self.memory_bytes() >> 10));
+        if !self.board.is_microcontroller {
+            add("-m", format!("{}K", self.memory_bytes() >> 10));
+        }
         if let Some(balloon) = self.board.balloon.filter(|_| !self.no_balloon) {
             add("-device", balloon.into());
         }

@@ -1,6 +1,7 @@
 //! The `runheap` command, used from outside.
 
 mod advice;
+mod boards;
 mod boot;
 mod crashes;
 mod demo;

@@ -14,11 +14,16 @@
 
 extern crate alloc;
 
+#[cfg(target_has_atomic = "ptr")]
 mod btree;
 mod digest;
+#[cfg(target_has_atomic = "ptr")]
 mod json;
 mod random;
+#[cfg(target_has_atomic = "ptr")]
 mod regex;
+#[cfg(any(test, not(target_has_atomic = "ptr")))]
+mod small;
 
 /// A program, and the answer that it must give.
 #[derive(Clone, Copy, Debug)]
@@ -32,4 +37,9 @@ pub struct Workload {
 }
 
 /// Every workload. Each makes 50,000 to 200,000 heap calls, and holds at most 4 MiB at once.
+#[cfg(target_has_atomic = "ptr")]
 pub const ALL: &[Workload] = &[json::WORKLOAD, regex::WORKLOAD, btree::WORKLOAD];
+
+/// The workloads of a chip with no compare-and-swap, which regex needs. They fit a 4 KiB heap.
+#[cfg(not(target_has_atomic = "ptr"))]
+pub const ALL: &[Workload] = small::ALL;

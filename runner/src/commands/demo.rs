@@ -4,21 +4,41 @@ use anyhow::{Context, Result, bail, ensure};
 use runheap_guest::records::{Control, SCENES_ARGUMENT};
 
 use super::{Failed, RECORD_BUDGET_BYTES, Report, watch};
+use crate::board::Board;
 use crate::console::{self, Console};
 use crate::guest::Guest;
-use crate::scenes::{SCENES, View};
+use crate::scenes::{SCENES, Scene, View};
+
+/// The scenes that are named, or else all that fit the board. Says which don't, and why.
+pub(super) fn choose(
+    named: &[String],
+    board: &Board,
+    report: &mut Report,
+) -> Result<Vec<&'static Scene>> {
+    let mut chosen = Vec::new();
+    for scene in SCENES {
+        let (name, board_name) = (scene.name, board.name);
+        if !named.is_empty() && !named.iter().any(|named| named == name) {
+            continue;
+        }
+        match scene.misfit(board) {
+            None => chosen.push(scene),
+            Some(why) if named.is_empty() => {
+                console::status("Skipping", &format!("{name}: {why}"));
+                report.skipped.insert(name.into(), why.into());
+            }
+            Some(why) => bail!("the scene `{name}` cannot run on {board_name}: {why}"),
+        }
+    }
+    Ok(chosen)
+}
 
 pub(super) fn run(
     guest: &Guest,
-    wanted: &[String],
+    scenes: &[&Scene],
     console: Console,
     report: &mut Report,
 ) -> Result<()> {
-    let is_wanted = |name| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
-    let scenes: Vec<_> = SCENES
-        .iter()
-        .filter(|scene| is_wanted(scene.name))
-        .collect();
     let names: Vec<_> = scenes.iter().map(|scene| scene.name).collect();
 
     let mut current: Option<(&str, Box<dyn View>)> = None;

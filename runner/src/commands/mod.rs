@@ -16,6 +16,7 @@ use anyhow::{Context, Result, bail};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::board::Board;
 use crate::cli::Command;
 use crate::console::{self, Console};
 use crate::guest::{Event, Guest, Kernel, RawRecord};
@@ -44,6 +45,8 @@ impl std::error::Error for Failed {}
 #[derive(Default)]
 pub(crate) struct Report {
     scenes: Map<String, Value>,
+    /// The scenes that don't fit the board, each with the reason.
+    skipped: Map<String, Value>,
 }
 
 impl Report {
@@ -55,6 +58,8 @@ impl Report {
             #[serde(skip_serializing_if = "Option::is_none")]
             error: Option<String>,
             scenes: Map<String, Value>,
+            #[serde(skip_serializing_if = "Map::is_empty")]
+            skipped: Map<String, Value>,
         }
 
         let saved = Saved {
@@ -62,6 +67,7 @@ impl Report {
             ok: error.is_none(),
             error: error.map(|error| format!("{error:#}")),
             scenes: self.scenes,
+            skipped: self.skipped,
         };
         let text = serde_json::to_string_pretty(&saved).expect("all keys are strings");
         // JSON lets some control characters through, and a terminal may be reading.
@@ -85,7 +91,8 @@ pub(crate) fn run(
     machine.check()?;
     match command.unwrap_or(Command::Demo { scenes: Vec::new() }) {
         Command::Demo { scenes } => {
-            let guest = build(machine, "runheap-demo", "kernel-demo")?;
+            let scenes = demo::choose(&scenes, machine.board, report)?;
+            let guest = build(machine, "runheap-demo", machine.board.demo)?;
             demo::run(&guest, &scenes, console, report)
         }
         Command::Test(arguments) => {
@@ -201,8 +208,12 @@ fn run_cargo(
     arguments: &[OsString],
     console: Console,
 ) -> Result<()> {
-    let mut cargo = cargo::command(machine.board, subcommand)?;
-    cargo::set_runner(&mut cargo, machine.board)?;
+    let board = Board {
+        target: cargo::named_target(arguments)?.unwrap_or(machine.board.target),
+        ..*machine.board
+    };
+    let mut cargo = cargo::command(&board, subcommand)?;
+    cargo::set_runner(&mut cargo, &board)?;
     if !console.owns_stdout() {
         cargo.stdout(io::stderr());
     }

@@ -1,6 +1,7 @@
 //! The demo's scenes, as the runner shows them. Each has a namesake in `kernel-demo`.
 
 mod advice;
+mod needs;
 mod pmu;
 mod profile;
 mod smp;
@@ -10,6 +11,7 @@ mod workloads;
 use anyhow::Result;
 use serde_json::Value;
 
+pub(crate) use self::needs::Need;
 use crate::console::Console;
 use crate::guest::{Guest, RawRecord};
 use crate::machine::Machine;

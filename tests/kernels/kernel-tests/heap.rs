@@ -1,4 +1,4 @@
-//! runheap as a kernel's global allocator.
+//! runheap as a kernel's global allocator. Sizes scale with the board's heap.
 
 use alloc::alloc::{Layout, alloc, alloc_zeroed, dealloc};
 use alloc::boxed::Box;
@@ -12,13 +12,9 @@ use runheap_guest::test;
 
 use crate::{HEAP, HEAP_BYTES, take_boot};
 
-fn assert_empty_and_sound() {
-    let (audit, stats) = {
-        let heap = HEAP.lock();
-        (heap.check(), heap.stats())
-    };
-    audit.expect("the heap failed its audit");
-    assert_eq!(stats.live_bytes, 0);
+pub(crate) fn assert_empty_and_sound() {
+    HEAP.check().expect("the heap failed its audit");
+    assert_eq!(HEAP.stats().live_bytes, 0);
 }
 
 #[test]
@@ -31,12 +27,13 @@ fn real_programs_give_their_known_answers_and_free_everything() {
 
 #[test]
 fn a_vector_keeps_its_contents_as_it_grows_and_shrinks() -> Result<(), TryReserveError> {
+    let count = HEAP_BYTES as u32 / 64;
     let mut numbers = Vec::new();
-    for number in 0..500_000_u32 {
+    for number in 0..count {
         numbers.try_reserve(1)?;
         numbers.push(number);
     }
-    assert!(numbers.iter().copied().eq(0..500_000));
+    assert!(numbers.iter().copied().eq(0..count));
     numbers.truncate(10);
     numbers.shrink_to_fit();
     assert!(black_box(numbers).into_iter().eq(0..10));
@@ -45,8 +42,8 @@ fn a_vector_keeps_its_contents_as_it_grows_and_shrinks() -> Result<(), TryReserv
 }
 
 #[test]
-fn every_alignment_up_to_four_mebibytes_is_met() {
-    for align in (0..=22).map(|shift| 1 << shift) {
+fn every_alignment_up_to_an_eighth_of_the_heap_is_met() {
+    for align in (0..=(HEAP_BYTES / 8).ilog2()).map(|shift| 1 << shift) {
         let layout = Layout::from_size_align(24, align).unwrap();
         // SAFETY: the size is not zero.
         let block = black_box(unsafe { alloc(layout) });
@@ -62,7 +59,7 @@ fn every_alignment_up_to_four_mebibytes_is_met() {
 
 #[test]
 fn zeroed_blocks_are_zero_where_others_were_before() {
-    for size in [8, 200, 5000, 1 << 20] {
+    for size in [8, 200, 5000.min(HEAP_BYTES / 2), HEAP_BYTES / 32] {
         drop(black_box(vec![0xa5_u8; size]));
         let layout = Layout::array::<u8>(size).unwrap();
         // SAFETY: the size is not zero.
@@ -82,13 +79,18 @@ fn zeroed_blocks_are_zero_where_others_were_before() {
 
 #[test]
 fn churn_leaves_every_live_block_as_it_was() {
-    let mut slots: Vec<Box<[u8]>> = vec![Box::default(); 251];
+    let (count, most_doublings) = if HEAP_BYTES < 1 << 20 {
+        (23, 3)
+    } else {
+        (251, 11)
+    };
+    let mut slots: Vec<Box<[u8]>> = vec![Box::default(); count];
     let mut state = 1_u32;
     for _ in 0..30_000 {
         state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
         let slot = (state >> 8) as usize % slots.len();
         assert!(slots[slot].iter().all(|&byte| usize::from(byte) == slot));
-        let size = 1 + (state >> 12) as usize % (8 << (state >> 28).min(11));
+        let size = 1 + (state >> 12) as usize % (8 << (state >> 28).min(most_doublings));
         slots[slot] = vec![slot as u8; size].into();
     }
     drop(slots);
@@ -97,19 +99,18 @@ fn churn_leaves_every_live_block_as_it_was() {
 
 #[test]
 fn a_full_heap_refuses_and_is_whole_again_once_freed() {
-    let mut blocks = Vec::with_capacity(HEAP_BYTES / 4000);
+    let size = 4000.min(HEAP_BYTES / 16);
+    // Its own bookkeeping, and the list of blocks, weigh more in a small heap.
+    let most = HEAP_BYTES / 10 * if size < 4000 { 8 } else { 9 };
+    let mut blocks = Vec::with_capacity(HEAP_BYTES / size);
     loop {
         let mut block = Vec::<u8>::new();
-        if block.try_reserve_exact(4000).is_err() {
+        if block.try_reserve_exact(size).is_err() {
             break;
         }
         blocks.push(block);
     }
-    assert!(
-        blocks.len() * 4000 > HEAP_BYTES / 10 * 9,
-        "only {} blocks",
-        blocks.len()
-    );
+    assert!(blocks.len() * size > most, "only {} blocks", blocks.len());
     drop(black_box(blocks));
     drop(black_box(Vec::<u8>::with_capacity(HEAP_BYTES / 10 * 9)));
     assert_empty_and_sound();
@@ -117,10 +118,11 @@ fn a_full_heap_refuses_and_is_whole_again_once_freed() {
 
 #[test]
 fn an_added_region_serves_what_the_first_cannot() {
-    let region = take_boot().frames.take_region(2 * HEAP_BYTES).unwrap();
+    let bytes = HEAP_BYTES / 4 * 5;
+    let region = take_boot().frames.take_region(bytes).unwrap();
     let range = region.as_mut_ptr_range();
     // SAFETY: the region is ours for good, and only the heap uses it from here on.
-    let added = unsafe { HEAP.lock().add_region(range.start.cast(), 2 * HEAP_BYTES) };
+    let added = unsafe { HEAP.add_region(range.start.cast(), bytes) };
     added.unwrap();
 
     let block = black_box(vec![1_u8; HEAP_BYTES + 1]);

@@ -5,33 +5,49 @@
 
 extern crate alloc;
 
+mod firmware;
 mod heap;
+mod malloc;
+mod model;
 #[cfg(target_arch = "x86_64")]
 mod paging;
 #[cfg(target_arch = "x86_64")]
 mod pc;
 
-use runheap::LockedHeap;
-use runheap_arch::Boot;
-use spin::Mutex;
+use core::cell::Cell;
 
-const HEAP_BYTES: usize = 32 << 20;
+use critical_section::Mutex;
+use runheap_arch::Boot;
+
+const HEAP_BYTES: usize = match (cfg!(target_has_atomic = "ptr"), usize::BITS) {
+    (false, _) => 4 << 10,
+    (true, 32) => 4 << 20,
+    (true, _) => 32 << 20,
+};
+
+#[cfg(target_has_atomic = "ptr")]
+type Global = runheap::LockedHeap;
+#[cfg(not(target_has_atomic = "ptr"))]
+type Global = runheap::FirmwareHeap;
 
 #[global_allocator]
-static HEAP: LockedHeap = LockedHeap::empty();
-static BOOT: Mutex<Option<Boot>> = Mutex::new(None);
+static HEAP: Global = Global::empty();
+static BOOT: Mutex<Cell<Option<Boot>>> = Mutex::new(Cell::new(None));
 
 runheap_arch::entry!(main);
 
 fn main(mut boot: Boot) {
     let region = boot.frames.take_region(HEAP_BYTES);
-    HEAP.lock()
-        .init_from_slice(region.expect("no RAM for the heap"));
-    *BOOT.lock() = Some(boot);
+    let region = region.expect("no RAM for the heap");
+    #[cfg(target_has_atomic = "ptr")]
+    HEAP.lock().init_from_slice(region);
+    #[cfg(not(target_has_atomic = "ptr"))]
+    HEAP.init_from_slice(region);
+    critical_section::with(|section| BOOT.borrow(section).set(Some(boot)));
     runheap_guest::run_tests()
 }
 
 /// The rest of the machine, for the one test that runs on it.
 fn take_boot() -> Boot {
-    BOOT.lock().take().expect("a test takes it once")
+    critical_section::with(|section| BOOT.borrow(section).take()).expect("a test takes it once")
 }

@@ -1,0 +1,6 @@
+/* Arm's MPS2 with the AN385 image. RAM is its 16 MiB of PSRAM. */
+MEMORY {
+    CODE : ORIGIN = 0x00000000, LENGTH = 4M
+    RAM : ORIGIN = 0x21000000, LENGTH = 16M
+}
+STACK_BYTES = 256K;

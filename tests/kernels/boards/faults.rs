@@ -1,0 +1,63 @@
+//! A kernel for any board, which goes wrong in the way that its argument names.
+
+#![no_std]
+#![no_main]
+
+use core::arch::asm;
+use core::hint::black_box;
+use core::ptr;
+
+use runheap_guest::argument;
+
+/// It allocates nothing, but the package's features link `alloc`.
+#[global_allocator]
+static UNUSED: runheap::FirmwareHeap = runheap::FirmwareHeap::empty();
+
+runheap_arch::entry!(main);
+
+fn main(_: runheap_arch::Boot) {
+    if let Some(text) = argument("panic") {
+        give_up(text);
+    } else if let Some(address) = argument("write") {
+        write_to(usize::from_str_radix(address, 16).unwrap());
+    } else if argument("illegal").is_some() {
+        illegal();
+    } else if argument("overflow").is_some() {
+        overflow();
+    } else if argument("fail").is_some() {
+        runheap_guest::exit(false);
+    }
+    // A tail call would take this function out of the backtrace.
+    black_box(());
+}
+
+#[inline(never)]
+fn give_up(text: &str) {
+    assert!(text.is_empty(), "told to say {text}");
+}
+
+#[inline(never)]
+fn write_to(address: usize) {
+    // SAFETY: the tests name addresses that cannot be written, so this ends the run.
+    unsafe { ptr::with_exposed_provenance_mut::<u8>(address).write_volatile(0) };
+}
+
+#[inline(never)]
+fn illegal() {
+    // SAFETY: the exception ends the run.
+    unsafe {
+        #[cfg(target_arch = "arm")]
+        asm!("udf #0");
+        #[cfg(target_arch = "riscv64")]
+        asm!("unimp");
+        #[cfg(target_arch = "x86_64")]
+        asm!("ud2");
+    }
+}
+
+#[inline(never)]
+#[expect(unconditional_recursion)]
+fn overflow() {
+    overflow();
+    black_box(());
+}

@@ -1,0 +1,147 @@
+//! The boards other than the PC. Each test runs on all three, one board at a time.
+
+use std::fs;
+use std::sync::OnceLock;
+
+use object::{Object, ObjectSection, ObjectSymbol};
+use serde_json::{Value, json};
+
+use crate::support::{Exits, Run, line_of, runheap};
+
+const BOARDS: [&str; 3] = ["cortex-m3", "cortex-m0", "riscv64"];
+
+/// The file of one of the kernels in `tests/kernels/boards`, which are all built on first use.
+fn kernel(board: &str, name: &str) -> &'static str {
+    static BUILT: [OnceLock<Vec<String>>; 3] = [const { OnceLock::new() }; 3];
+    let index = BOARDS.iter().position(|known| *known == board).unwrap();
+    let built = BUILT[index].get_or_init(|| {
+        let run = runheap(&["--board", board, "cargo", "build", "--profile=kernel"])
+            .args(["--package=runheap-test-kernels", "--features=kernel"])
+            .args(["--bin=faults", "--bin=memories", "--bin=static-heap"])
+            .arg("--message-format=json-render-diagnostics")
+            .exits(0);
+        let file = |line| {
+            let message: Value = serde_json::from_str(line).unwrap();
+            Some(message["executable"].as_str()?.into())
+        };
+        run.stdout.lines().filter_map(file).collect()
+    });
+    built.iter().find(|path| path.ends_with(name)).unwrap()
+}
+
+#[track_caller]
+fn boot(board: &str, name: &str, argument: &str, status: i32) -> Run {
+    runheap(&["--board", board, "boot", kernel(board, name), argument]).exits(status)
+}
+
+#[test]
+fn the_kernel_tests_pass() {
+    for board in BOARDS {
+        let run = runheap(&["--board", board, "test"]).exits(0);
+        run.prints(&["agree_with_the_shadow", "0 failed"]);
+    }
+}
+
+#[test]
+fn the_demo_runs_the_scenes_that_fit_and_says_why_others_do_not() {
+    for board in BOARDS {
+        let run = runheap(&["--board", board, "--json"]).exits(0);
+        run.says(&[
+            "Skipping advice: it needs page tables",
+            "INFO",
+            "firmware.rs:",
+        ]);
+        let saved = run.json();
+        assert_eq!(saved["scenes"]["workloads"]["heap"]["live_bytes"], 0);
+        assert!(saved["skipped"]["advice"].is_string());
+        if board == "cortex-m0" {
+            run.says(&["Skipping versus", "compare-and-swap"]);
+        } else {
+            let first = &saved["scenes"]["versus"]["workloads"][0];
+            assert!(first["runheap_nanos"].as_u64().unwrap() > 0);
+        }
+    }
+}
+
+#[test]
+fn what_a_board_cannot_do_is_refused_with_the_reason() {
+    for (arguments, cause) in [
+        (&["demo", "advice"][..], "`advice` cannot run on cortex-m0"),
+        (&["--memory", "1M"], "has 1 CPU and 16 KiB"),
+        (&["--cpus", "2"], "has 1 CPU and 16 KiB"),
+        (&["cargo", "check", "--target=../x"], "not the name of a"),
+    ] {
+        let mut command = runheap(&["--board", "cortex-m0", "--json"]);
+        let run = command.args(arguments).exits(2);
+        assert_eq!(run.says(&[cause]).json()["ok"], json!(false));
+    }
+}
+
+#[test]
+fn risc_v_boots_with_any_memory_and_parks_other_cpus() {
+    for memory in ["16M", "4G"] {
+        runheap(&["--board", "riscv64", "--cpus", "2", "--memory", memory])
+            .args(["boot", kernel("riscv64", "memories")])
+            .exits(0);
+    }
+}
+
+#[test]
+fn a_panic_has_its_message_and_a_backtrace() {
+    for board in BOARDS {
+        boot(board, "faults", "panic=this,that", 1).says(&[
+            &line_of("boards/faults.rs", "told to say"),
+            "told to say this,that",
+            "faults::give_up",
+            "faults::main",
+        ]);
+    }
+}
+
+#[test]
+fn a_fault_has_its_cause_and_a_backtrace_from_the_instruction() {
+    for (board, argument, cause) in [
+        ("cortex-m3", "write=0", "access to protected memory at 0x0"),
+        ("cortex-m3", "write=70000000", "bus error at 0x70000000"),
+        ("cortex-m3", "illegal", "hard fault: illegal instruction"),
+        ("cortex-m0", "write=70000000", "hard fault"),
+        ("cortex-m0", "illegal", "hard fault"),
+        ("riscv64", "write=0", "access fault: write at 0x0"),
+        ("riscv64", "write=21fffff0", "write at 0x21fffff0"),
+        ("riscv64", "illegal", "illegal instruction"),
+    ] {
+        let function = format!("faults::{}", argument.split('=').next().unwrap());
+        boot(board, "faults", argument, 1).says(&[cause, &function, "faults::main"]);
+    }
+}
+
+#[test]
+fn a_stack_overflow_and_a_failed_verdict_are_named() {
+    for board in BOARDS {
+        boot(board, "faults", "overflow", 1).says(&["stack overflow", "faults::overflow"]);
+        boot(board, "faults", "fail", 1).says(&["reported a failure"]);
+    }
+}
+
+#[test]
+fn a_static_heap_needs_no_init_and_lies_wholly_in_bss() {
+    for board in BOARDS {
+        boot(board, "static-heap", "", 0).prints(&["5050", "Stats { total_bytes: 8192"]);
+
+        let bytes = fs::read(kernel(board, "static-heap")).unwrap();
+        let elf = object::File::parse(&*bytes).unwrap();
+        let mut symbols = elf.symbols();
+        let heap = symbols.find(|symbol| symbol.name().unwrap().contains("static_heap4HEAP"));
+        let heap = heap.unwrap();
+        let section = elf.section_by_index(heap.section_index().unwrap()).unwrap();
+        assert_eq!((section.name(), section.file_range()), (Ok(".bss"), None));
+        assert!(heap.size() > 8192);
+    }
+}
+
+#[test]
+fn two_heaps_stay_apart_and_errors_are_logged_by_name() {
+    for board in BOARDS {
+        boot(board, "memories", "", 0).prints(&["96 used", "Some(NoRoom)", "Ok(())"]);
+    }
+}
