@@ -51,6 +51,35 @@ fn disk(code: &[u8]) -> Vec<u8> {
     [&sector[..], b"\x55\xaa"].concat()
 }
 
+/// Zeros, but for these pieces at these offsets.
+fn sparse(len: usize, pieces: &[(usize, &[u8])]) -> Vec<u8> {
+    let mut file = vec![0; len];
+    for (at, bytes) in pieces {
+        file[*at..][..bytes.len()].copy_from_slice(bytes);
+    }
+    file
+}
+
+/// El Torito's boot record, its catalogue, and the code that this names.
+fn cd(code: &[u8]) -> Vec<u8> {
+    const SECTOR: usize = 2048;
+    let pieces: [(_, &[u8]); 6] = [
+        (16 * SECTOR, b"\x01CD001\x01"),
+        (17 * SECTOR, b"\0CD001\x01EL TORITO SPECIFICATION"),
+        (17 * SECTOR + 71, &[19]),
+        (19 * SECTOR, &[1]),
+        (19 * SECTOR + 28, b"\xaa\x55\x55\xaa\x88\0\0\0\0\0\x04\0\x14"),
+        (20 * SECTOR, code),
+    ];
+    sparse(32 * SECTOR, &pieces)
+}
+
+/// Version 2.02 of Linux's header, whose first instruction jumps over it.
+fn bzimage(code: &[u8]) -> Vec<u8> {
+    let header = b"\x55\xaa\xeb\x7eHdrS\x02\x02";
+    sparse(4096, &[(0x1f1, &[1]), (510, header), (0x211, &[1]), (0x280, code)])
+}
+
 #[track_caller]
 fn boot(bytes: &[u8], arguments: &[&str], status: i32) -> Run {
     let folder = tempfile::tempdir().unwrap();
@@ -78,6 +107,8 @@ fn every_kind_of_pc_kernel_boots_from_an_awkward_path() {
         multiboot(64, X86_64, [0xffff_ffff_8010_0000, 1 << 20]),
         [&flat, CODE_32].concat(),
         disk(CODE_16),
+        cd(CODE_16),
+        bzimage(CODE_16),
     ] {
         assert_eq!(boot(&file, &["a,b"], 0).stdout, "#\n");
     }
