@@ -30,6 +30,8 @@ const COMMAND_LINE_FILE: &str = "opt/runheap/cmdline";
 /// Where RAM starts on the RISC-V board, and where OpenSBI enters a kernel.
 const RISCV_RAM: u64 = 0x8000_0000;
 const RISCV_PAYLOAD: u64 = 0x8020_0000;
+/// Where the code of a kernel that logs by defmt is. Only its entry is in RAM.
+const RISCV_FLASH: u64 = 0x2000_0000;
 
 /// Holding one proves that the file is of a kind that some board can boot.
 pub(crate) struct Image {
@@ -151,7 +153,7 @@ impl Image {
             );
         } else if !has_own_firmware && !launch.sets(&["-machine", "-M"]) {
             let starts: &[u64] = if self.is_for_riscv() {
-                &[RISCV_RAM, RISCV_PAYLOAD]
+                &[RISCV_RAM, RISCV_PAYLOAD, RISCV_FLASH]
             } else {
                 &[0]
             };
