@@ -85,6 +85,15 @@ pub(crate) enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
+    /// Draw a saved run as one HTML file
+    Report {
+        /// What `--json` printed, or the `.run.json` file that a run left
+        #[arg(value_name = "RUN.json")]
+        saved: PathBuf,
+        /// Where to write it [default: RUN.html]
+        #[arg(short, long, value_name = "FILE.html")]
+        output: Option<PathBuf>,
+    },
     /// Install what is missing, and say what was found
     Setup,
     /// Run a cargo command for the board's target, such as `runheap cargo clippy`

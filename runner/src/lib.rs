@@ -9,6 +9,7 @@ mod cli;
 mod commands;
 mod console;
 mod guest;
+mod heap_maps;
 mod image;
 mod keyboard;
 mod launch;
@@ -16,6 +17,7 @@ mod machine;
 mod manifest;
 mod profile;
 mod qemu;
+mod report;
 mod resident;
 mod scenes;
 mod setup;
@@ -29,6 +31,8 @@ use clap::Parser;
 use crate::cli::Cli;
 use crate::commands::{Failed, Report};
 use crate::console::Console;
+#[doc(hidden)]
+pub use crate::report::draw as draw_report;
 
 /// Runs the command with these arguments, which don't include the program's name.
 ///
@@ -60,9 +64,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
         }
     };
 
-    if json {
-        report.print(result.as_ref().err());
-    }
+    report.publish(result.as_ref().err(), json);
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<Failed>() => ExitCode::from(1),

@@ -16,8 +16,10 @@ pub(super) fn run(
     console: Console,
     report: &mut Report,
 ) -> Result<()> {
+    report.booting(guest);
     let mut collector = Collector::new(guest.kernel.path());
     watch(guest, command_line, console, |record| {
+        report.heap_maps.record(record)?;
         if let Some(profile) = collector.record(record)? {
             ensure!(
                 report.scenes.len() < MOST_PROFILES,

@@ -44,8 +44,10 @@ pub(super) fn run(
     let mut current: Option<(&str, Box<dyn View>)> = None;
     let mut budget = RECORD_BUDGET_BYTES;
     let command_line = format!("{SCENES_ARGUMENT}={}", names.join(","));
+    report.booting(guest);
     watch(guest, &command_line, console, |record| {
         record.charge(&mut budget)?;
+        report.heap_maps.record(record)?;
         match record.decode()? {
             Some(Control::SceneStarted(name)) => {
                 let scene = scenes.iter().find(|scene| scene.name == name);

@@ -3,11 +3,12 @@
 mod boot;
 mod demo;
 mod new;
+mod report;
 mod test;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, process};
@@ -20,6 +21,7 @@ use crate::board::Board;
 use crate::cli::Command;
 use crate::console::{self, Console};
 use crate::guest::{Event, Guest, Kernel, RawRecord};
+use crate::heap_maps::{self, HeapMap};
 use crate::launch::Launch;
 use crate::machine::Machine;
 use crate::qemu::Input;
@@ -41,33 +43,65 @@ impl fmt::Display for Failed {
 
 impl std::error::Error for Failed {}
 
-/// The results of a run, for `--json`.
+/// The results of a run, for `--json` and for its report.
 #[derive(Default)]
 pub(crate) struct Report {
     scenes: Map<String, Value>,
     /// The scenes that don't fit the board, each with the reason.
     skipped: Map<String, Value>,
+    heap_maps: heap_maps::Collector,
+    /// The kernel's file, and the machine that it ran on.
+    booted: Option<(PathBuf, String)>,
 }
 
 impl Report {
-    pub(crate) fn print(self, error: Option<&anyhow::Error>) {
+    fn booting(&mut self, guest: &Guest) {
+        self.booted = Some((guest.kernel.path().into(), guest.machine.summary()));
+    }
+
+    /// Prints the JSON if it is wanted. If a kernel sent results, saves it and its report too.
+    pub(crate) fn publish(mut self, error: Option<&anyhow::Error>, json: bool) {
+        if self.scenes.is_empty() && self.heap_maps.maps.is_empty() {
+            self.booted = None;
+        }
+        let kernel = self.booted.as_ref().map(|(kernel, _)| kernel.clone());
+        let saved = self.into_json(error);
+        if let Some(kernel) = kernel {
+            report::leave(&kernel, &saved);
+        }
+        if json {
+            let _ = io::stdout().write_all(saved.as_bytes());
+        }
+    }
+
+    fn into_json(self, error: Option<&anyhow::Error>) -> String {
         #[derive(Serialize)]
         struct Saved {
-            format: u32,
+            format: u64,
             ok: bool,
             #[serde(skip_serializing_if = "Option::is_none")]
             error: Option<String>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            kernel: Option<String>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            machine: Option<String>,
             scenes: Map<String, Value>,
             #[serde(skip_serializing_if = "Map::is_empty")]
             skipped: Map<String, Value>,
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            heap_maps: Vec<HeapMap>,
         }
 
+        let (kernel, machine) = self.booted.unzip();
         let saved = Saved {
-            format: 1,
+            format: crate::report::FORMAT,
             ok: error.is_none(),
             error: error.map(|error| format!("{error:#}")),
+            kernel: kernel.and_then(|path| Some(path.file_name()?.display().to_string())),
+            machine,
             scenes: self.scenes,
             skipped: self.skipped,
+            heap_maps: self.heap_maps.maps,
         };
         let text = serde_json::to_string_pretty(&saved).expect("all keys are strings");
         // JSON lets some control characters through, and a terminal may be reading.
@@ -78,7 +112,7 @@ impl Report {
                 _ => ascii += &format!("\\u{unit:04x}"),
             }
         }
-        let _ = writeln!(io::stdout(), "{ascii}");
+        ascii + "\n"
     }
 }
 
@@ -116,6 +150,7 @@ pub(crate) fn run(
             }
         }
         Command::New { folder } => new::run(&folder, machine.board),
+        Command::Report { saved, output } => report::run(&saved, output),
         Command::Setup => set_up(machine, console),
         Command::Cargo {
             subcommand,

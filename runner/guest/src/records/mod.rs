@@ -4,6 +4,7 @@
 //! new kind, and an enum only gains variants at its end.
 
 pub mod advice;
+pub mod heap_map;
 pub mod pmu;
 pub mod profile;
 pub mod smp;

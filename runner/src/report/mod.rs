@@ -1,0 +1,32 @@
+//! The report: one HTML file, drawn from a saved run alone.
+//!
+//! ```text
+//! bytes ─ saved: encoding, format, limits ─ Run ─ page ─ a section for each scene that it has
+//! ```
+//!
+//! All markup comes from `maud`, which escapes what it is given. The page is whole without its
+//! script, which only steps through snapshots and zooms the flame graph.
+
+mod flame;
+mod heap_map;
+mod page;
+mod parts;
+mod saved;
+mod summary;
+mod tags;
+#[cfg(test)]
+mod tests;
+mod versus;
+
+use anyhow::Result;
+
+pub(crate) use self::saved::{FORMAT, read};
+
+/// The report on the saved run in `bytes`.
+///
+/// # Errors
+/// If they are no saved run, or one that is cut short, too new or too large.
+pub fn draw(bytes: &[u8]) -> Result<String> {
+    let text = saved::decode(bytes)?;
+    Ok(page::draw(&saved::Run::parse(&text)?)?.into_string())
+}
