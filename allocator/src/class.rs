@@ -4,7 +4,7 @@
 //! up to 65,536 granules, whose blocks are all padded to the step's end so that any serves for any.
 #![forbid(unsafe_code)]
 
-use crate::units::{COMPACT, GRANULE, step_of, step_start};
+use crate::units::{GRANULE, step_of, step_start};
 
 /// The number of small classes.
 pub(crate) const SMALL_CLASSES: usize = 64;
@@ -23,7 +23,7 @@ pub(crate) const THRIFTY_MAX: usize = 1024 * GRANULE;
 const MEDIUM_BIAS: usize = SMALL_CLASSES - step_of(SMALL_CLASSES);
 
 const _: () = assert!(SizeClass::medium(SMALL_MAX + 1).0 == SMALL_CLASSES);
-const _: () = assert!(COMPACT || SizeClass::medium(MEDIUM_MAX).len() == MEDIUM_MAX);
+const _: () = assert!(SizeClass::medium(MEDIUM_MAX).len() == MEDIUM_MAX);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SizeClass(usize);
@@ -72,7 +72,7 @@ impl SizeClass {
     /// The length of the class's blocks.
     #[inline]
     pub(crate) const fn len(self) -> usize {
-        if COMPACT || self.0 < SMALL_CLASSES {
+        if self.0 < SMALL_CLASSES {
             self.small_len()
         } else {
             step_start(self.0 - MEDIUM_BIAS + 1) * GRANULE

@@ -36,6 +36,9 @@ use crate::units::COMPACT;
 ///
 /// Without a source it dereferences to its mutex, so `lock()` gives the whole of `Heap`. With one
 /// it does not, since a heap that was swapped out would take the source's chunks with it.
+///
+/// If the heap is replaced through the lock, a block of the old one that is freed to the new one is
+/// leaked or reused. Neither heap may lie in a block of the other: that corrupts the outer one.
 pub struct LockedHeap<R = Spin, A: Advice = NoAdvice, S = NoSource> {
     heap: Mutex<R, Heap<A>>,
     /// Guarded by the lock of `heap`.

@@ -52,9 +52,10 @@ pub enum Contents {
 ///   again through the same pointers, and they are zero if it says so.
 /// - After [`make_volatile`](Self::make_volatile) fails, all of its pages are as they were. After
 ///   `make_non_volatile` fails, all of its pages are still volatile.
+/// - [`page_size`](Self::page_size) is a power of two that never changes.
 /// - No method may unwind, or use the heap that called it.
 pub unsafe trait PageAdvice {
-    /// Bytes in a page: a power of two that never changes. The heap works in at least 4 KiB.
+    /// Bytes in a page. The heap works in at least 4 KiB.
     fn page_size(&self) -> usize;
 
     /// Lets the platform take the memory behind `pages`, now or later.

@@ -60,7 +60,7 @@ impl<A: Advice> Heap<A> {
     ///
     /// It may have any alignment. 100 bytes can serve a block; fewer serve once they are extended.
     /// Only a few words at the bottom and the top are written. A second call makes the heap forget
-    /// all its regions and blocks.
+    /// all its regions and blocks. Pages that are volatile stay so, and can't be given again.
     ///
     /// # Panics
     /// If fewer than two words are left once the start is aligned to one.

@@ -34,6 +34,22 @@ impl<A: Advice> Heap<A> {
         Some(block)
     }
 
+    /// Frees a block past the cache, so that it serves a request of any size.
+    ///
+    /// # Safety
+    /// It must be live, and come from [`allocate_exact`](Self::allocate_exact) with `layout`.
+    pub(crate) unsafe fn deallocate_exact(&mut self, block: NonNull<u8>, layout: Layout) {
+        let len = charge(layout.size());
+        self.counters.freed(len);
+        // SAFETY: such a block is a plain run of this length.
+        unsafe { self.runs.release_block(block, len) };
+    }
+
+    /// Whether a chunk from the source is empty.
+    pub(crate) fn has_empty_chunk(&self) -> bool {
+        self.runs.has_empty_chunk()
+    }
+
     /// Whether more than the one spare chunk is empty.
     #[inline]
     pub(crate) fn has_surplus_chunk(&self) -> bool {

@@ -241,6 +241,11 @@ impl<A: Advice> Runs<A> {
         }
     }
 
+    /// Whether a chunk from a source is empty.
+    pub(crate) fn has_empty_chunk(&self) -> bool {
+        self.empty_chunks().0.is_some()
+    }
+
     /// Whether more than one chunk from a source is empty.
     #[inline]
     pub(crate) fn has_surplus_chunk(&self) -> bool {
@@ -267,7 +272,13 @@ impl<A: Advice> Runs<A> {
             self.bins.remove(run);
             self.chunks.remove(chunk);
             if self.holds_table(chunk) {
-                match self.chunks.iter().max_by_key(|chunk| chunk.table_words()) {
+                // No table is larger than a sourced chunk's, so the walk stops at the first of them.
+                let sourced = self
+                    .chunks
+                    .iter()
+                    .find(|chunk| chunk.origin() == Origin::Sourced);
+                match sourced.or_else(|| self.chunks.iter().max_by_key(|chunk| chunk.table_words()))
+                {
                     Some(home) => self.move_table(home),
                     None => self.bins = Bins::EMPTY,
                 }

@@ -127,10 +127,11 @@ pub(crate) fn relieve<H: Shared, T>(
     {
         return Ok(done);
     }
-    let (mut hook_calls, mut hook_calls_seen, mut may_recycle) = (0, 0, true);
+    let (mut hook_calls, mut has_reclaimed, mut may_recycle) = (0, false, true);
     let result = loop {
         heap.drain_front(Reach::Here);
-        let mut could_fit = false;
+        // What buffers leave empty goes back to the source, which may then grant any length.
+        let mut could_fit = heap.source().is_some() && region_size_for(layout).is_some();
         let done = heap.find_in_heaps(|heap| {
             could_fit |= layout.size() < heap.size();
             let result = attempt(heap, Effort::Utmost);
@@ -142,19 +143,18 @@ pub(crate) fn relieve<H: Shared, T>(
         if let Some(done) = done {
             break Ok(done);
         }
-        // The platform may be short of memory that the heap holds idle, or that the hook has freed.
+        // The platform may be short of memory that the heap holds idle, or that was just reclaimed.
         let is_refused = H::Advice::IS_TAKEN && error == AllocError::PagesRefused;
         if (heap.source().is_some() || is_refused)
             && mem::take(&mut may_recycle)
-            && (give_back_idle(heap) > 0)
-                | (mem::replace(&mut hook_calls_seen, hook_calls) < hook_calls)
+            && (give_back_idle(heap) || has_reclaimed)
         {
             match grow(heap, layout, &mut attempt) {
                 Some(done) => break Ok(done),
                 None => continue,
             }
         }
-        may_recycle = true;
+        (has_reclaimed, may_recycle) = (true, true);
         let reclaim = heap.with_state(|state| state.reclaim);
         // SAFETY: `allow_reclaim` chose the function for the type of this heap.
         if !reclaim.is_some_and(|reclaim| unsafe {
@@ -175,12 +175,14 @@ pub(crate) fn relieve<H: Shared, T>(
     result
 }
 
-/// Gives back dirty pages and every empty chunk, and returns their bytes. Unlike [`purge`], it
-/// waits for no other CPU.
-fn give_back_idle(heap: &impl Shared) -> usize {
-    let mut bytes = 0;
-    heap.for_each_heap(|heap| bytes += heap.purge());
-    bytes + release_empty_chunks(heap, Spare::Release)
+/// Gives back dirty pages and every empty chunk, and returns whether there were any. Unlike
+/// [`purge`], it waits for no other CPU.
+fn give_back_idle(heap: &impl Shared) -> bool {
+    let mut any = false;
+    // A chunk counts even if it has no dirty page: the source may be short of addresses.
+    heap.for_each_heap(|heap| any |= (heap.purge() > 0) | heap.has_empty_chunk());
+    release_empty_chunks(heap, Spare::Release);
+    any
 }
 
 pub(crate) fn set_hook(heap: &impl Shared, hook: Option<PressureHook>) {
@@ -271,7 +273,7 @@ fn set_reserve(heap: &impl Shared, new: Option<NonNull<usize>>) {
         heap.find_in_heaps(|heap| unsafe {
             let layout = Layout::from_size_align_unchecked(old.read(), align_of::<usize>());
             heap.owns(old.cast())
-                .then(|| heap.deallocate(old.cast(), layout))
+                .then(|| heap.deallocate_exact(old.cast(), layout))
         });
     }
 }

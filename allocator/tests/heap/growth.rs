@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use runheap::{AllocError, ChunkSource, Grant, LockedHeap, NoAdvice, Source, Spin};
 
 use crate::fixture::{aligned, layout};
-use crate::model::{KIB, MIB, Shadow, Supplier, Terms, for_seeds, log_uniform};
+use crate::model::{KIB, MIB, Platform, Shadow, Supplier, Temper, Terms, for_seeds, log_uniform};
 
 type Growing<S = Supplier> = LockedHeap<Spin, NoAdvice, S>;
 
@@ -112,6 +112,45 @@ fn one_block_can_span_grants_that_lengthen() {
         (supplier.trade().requests, heap.stats().source_chunks),
         (requests, 1)
     );
+}
+
+const TWELVE_MIB: Terms = Terms {
+    budget: 12 * MIB,
+    ..Terms::LEAST
+};
+
+fn advised(terms: Terms) -> LockedHeap<Spin, Platform, Supplier> {
+    let platform = Platform::new(4 * KIB, Temper::default(), 0);
+    LockedHeap::with_parts(platform.clone(), Supplier::new(terms, Some(platform), 0))
+}
+
+#[test]
+fn a_spare_chunk_with_no_dirty_page_makes_way_for_a_larger_one() {
+    let heap = advised(TWELVE_MIB);
+    let block = heap.allocate(layout(7 * MIB)).unwrap();
+    // SAFETY: the block is live, with this layout.
+    unsafe { heap.dealloc(block.as_ptr(), layout(7 * MIB)) };
+    assert_eq!(heap.stats().pages.dirty_pages, 0);
+    assert!(heap.allocate(layout(9 * MIB)).is_ok());
+}
+
+#[test]
+fn buffers_make_way_for_a_block_that_is_larger_than_the_heap() {
+    let (heap, _) = growing(TWELVE_MIB);
+    let mut buffer = heap.purgeable(7 * MIB).unwrap();
+    drop(buffer.pin().unwrap());
+    assert!(heap.allocate(layout(isize::MAX as usize)).is_err());
+    assert!(buffer.pin_if_survived().is_some());
+    assert!(heap.allocate(layout(9 * MIB)).is_ok());
+}
+
+#[test]
+fn the_source_is_asked_again_when_a_buffer_leaves_nothing_idle_to_give_back() {
+    let heap = advised(TWELVE_MIB);
+    heap.allocate(layout(4 * MIB)).unwrap();
+    let mut buffer = heap.purgeable(4 * MIB).unwrap();
+    drop(buffer.pin().unwrap());
+    assert!(heap.allocate(layout(6 * MIB)).is_ok());
 }
 
 #[test]
@@ -244,4 +283,54 @@ fn a_source_that_allocates_from_a_full_heap_is_refused_without_recursion() {
 #[test]
 fn a_source_that_allocates_is_served_from_its_reserve_once_the_heap_has_grown() {
     for_seeds(40, |rng| assert_eq!(nested_outcomes(rng, true), (19, 1)));
+}
+
+/// A source that asks its heap for one granule, from what is at hand.
+struct Frugal {
+    supplier: Supplier,
+    heap: OnceCell<&'static Growing<&'static Frugal>>,
+    was_served: Cell<bool>,
+}
+
+// SAFETY: the grants are the supplier's.
+unsafe impl ChunkSource for Frugal {
+    fn grow(&self, min_len: usize, wanted_len: usize) -> Option<Grant> {
+        self.was_served
+            .set(self.heap.get()?.allocate_resident(layout(1)).is_ok());
+        self.supplier.grow(min_len, wanted_len)
+    }
+
+    unsafe fn release(&self, chunk: NonNull<[u8]>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.supplier.release(chunk) }
+    }
+
+    fn caller(&self) -> usize {
+        0
+    }
+
+    fn reserve_bytes(&self) -> usize {
+        256
+    }
+}
+
+#[test]
+fn a_small_reserve_serves_a_resident_request_of_another_size() {
+    let terms = Terms {
+        generous_percent: 100,
+        ..Terms::LEAST
+    };
+    let supplier = Supplier::new(terms, None, 0);
+    let source: &Frugal = Box::leak(Box::new(Frugal {
+        supplier,
+        heap: OnceCell::new(),
+        was_served: Cell::new(false),
+    }));
+    let heap = Box::leak(Box::new(Growing::with_parts(NoAdvice, source)));
+    let heap = source.heap.get_or_init(|| heap);
+    heap.allocate(layout(100 * KIB)).unwrap();
+    heap.allocate(layout(64)).unwrap();
+    while heap.allocate_resident(layout(1)).is_ok() {}
+    heap.allocate(layout(100 * KIB)).unwrap();
+    assert!(source.was_served.get());
 }
