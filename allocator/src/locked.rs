@@ -53,7 +53,7 @@ unsafe impl<R: Sync + RawMutex, A: Advice + Send, S: Sync> Sync for LockedHeap<R
 impl LockedHeap {
     /// A heap with no memory: every request fails until it is given some.
     pub const fn empty() -> Self {
-        Self::with_parts(NoAdvice, NoSource)
+        Self::with_advice(NoAdvice)
     }
 
     /// A heap over one region.
@@ -80,14 +80,33 @@ impl<R: RawMutex> Default for LockedHeap<R> {
 impl<R: RawMutex> LockedHeap<R> {
     /// A heap with no memory yet, behind a lock of the type `R`.
     pub const fn with_lock() -> Self {
-        Self::with_parts(NoAdvice, NoSource)
+        Self::with_advice(NoAdvice)
+    }
+}
+
+impl<R: RawMutex, A: Advice> LockedHeap<R, A> {
+    /// A heap with no memory yet, that gives the idle pages of its regions to `advice`.
+    pub const fn with_advice(advice: A) -> Self {
+        // SAFETY: there is no source to grant anything.
+        unsafe { Self::with_parts(advice, NoSource) }
+    }
+}
+
+impl<R: RawMutex, S: Source> LockedHeap<R, NoAdvice, S> {
+    /// A heap with no memory yet, that grows from `source`. Dropping it releases no chunks.
+    pub const fn with_source(source: S) -> Self {
+        // SAFETY: there is no advice to give.
+        unsafe { Self::with_parts(NoAdvice, source) }
     }
 }
 
 impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
-    /// A heap with no memory yet, that gives idle pages to `advice` and grows from `source`. Either
-    /// may be left out, as [`NoAdvice`] or [`NoSource`]. Dropping it releases no chunks.
-    pub const fn with_parts(advice: A, source: S) -> Self {
+    /// A heap with no memory yet, that gives idle pages to `advice` and grows from `source`.
+    /// Dropping it releases no chunks.
+    ///
+    /// # Safety
+    /// The advice must govern all memory that the source grants.
+    pub const unsafe fn with_parts(advice: A, source: S) -> Self {
         Self {
             heap: Mutex::new(Heap::with_advice(advice)),
             state: UnsafeCell::new(State::new()),
@@ -105,6 +124,18 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
     pub unsafe fn add_region(&self, start: *mut u8, len: usize) -> Result<(), RegionError> {
         // SAFETY: the caller's promise.
         unsafe { self.heap.lock().add_region(start, len) }
+    }
+
+    /// [`Heap::add_zeroed_region`], under the lock.
+    ///
+    /// # Errors
+    /// As for `Heap::add_region`.
+    ///
+    /// # Safety
+    /// As for `Heap::add_zeroed_region`.
+    pub unsafe fn add_zeroed_region(&self, start: *mut u8, len: usize) -> Result<(), RegionError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.heap.lock().add_zeroed_region(start, len) }
     }
 
     /// [`Heap::stats`], under the lock.

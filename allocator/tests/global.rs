@@ -10,7 +10,9 @@ use runheap::{ChunkSource, Contents, Grant, LockedHeap, PageAdvice, Refused, Spi
 const PAGE: usize = 4096;
 
 #[global_allocator]
-static HEAP: LockedHeap<Spin, Host, Host> = LockedHeap::with_parts(Host, Host);
+static HEAP: LockedHeap<Spin, Host, Host> =
+    // SAFETY: `Host` advises on the pages that it grants.
+    unsafe { LockedHeap::with_parts(Host, Host) };
 
 /// Gives chunks of 64 MiB from the system's allocator, and wipes the pages that it is given.
 struct Host;

@@ -13,7 +13,8 @@ use runheap_arch::hosted::{Madvise, Mmap, Mprotect};
 const MIB: usize = 1 << 20;
 
 fn heap<A: PageAdvice>(advice: A, min_grant: usize) -> LockedHeap<Spin, A, Mmap> {
-    let heap = LockedHeap::with_parts(advice, Mmap::new().min_grant_bytes(min_grant));
+    // SAFETY: `Mmap` grants the private pages that the advice is for.
+    let heap = unsafe { LockedHeap::with_parts(advice, Mmap::new().min_grant_bytes(min_grant)) };
     heap.set_purge_policy(PurgePolicy::MANUAL);
     // This block keeps the chunk, so that only advice can give memory back.
     heap.allocate(bytes(64)).unwrap();
@@ -121,7 +122,8 @@ fn a_grant_costs_no_memory_until_it_is_used_and_an_empty_one_is_unmapped() {
     passes_in_child(|| {
         let (resident, mapped) = (status_bytes("VmRSS:"), status_bytes("VmSize:"));
         let source = Mmap::new().min_grant_bytes(256 * MIB);
-        let heap = LockedHeap::<Spin, _, _>::with_parts(Madvise, source);
+        // SAFETY: `Mmap` grants the private pages that the advice is for.
+        let heap = unsafe { LockedHeap::<Spin, _, _>::with_parts(Madvise, source) };
         fill_and_free(&heap, 64, || ());
         assert!(status_bytes("VmSize:") >= mapped + 256 * MIB);
         assert!(status_bytes("VmRSS:") < resident + 16 * MIB);

@@ -23,7 +23,9 @@ type Memory = PagedMemory<OffsetPageTable<'static>, Frames>;
 static MEMORY: Memory = Memory::new();
 
 #[global_allocator]
-static HEAP: LockedHeap<Spin, &Memory, &Memory> = LockedHeap::with_parts(&MEMORY, &MEMORY);
+static HEAP: LockedHeap<Spin, &Memory, &Memory> =
+    // SAFETY: `MEMORY` governs the pages that it maps.
+    unsafe { LockedHeap::with_parts(&MEMORY, &MEMORY) };
 
 fn init_heap(mapper: OffsetPageTable<'static>, frames: Frames) {
     // SAFETY: these are the active tables, there is one CPU, and nothing uses these addresses.

@@ -17,7 +17,7 @@ use runheap_guest::test;
 use spin::Mutex;
 
 #[global_allocator]
-static HEAP: LockedHeap<IrqSpin> = LockedHeap::with_parts(runheap::NoAdvice, runheap::NoSource);
+static HEAP: LockedHeap<IrqSpin> = LockedHeap::with_lock();
 static BOOT: Mutex<Option<Boot>> = Mutex::new(None);
 /// The NMIs that each CPU has taken, counted apart from the profiler.
 static NMIS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];

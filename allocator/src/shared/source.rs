@@ -44,8 +44,7 @@ impl Grant {
 ///
 /// # Safety
 /// - A grant must be valid to read and write, and the heap's alone, until it is released. It must
-///   be as long as was asked, and zero if it says so. The heap's advice, if it takes any, must
-///   govern it.
+///   be as long as was asked, and zero if it says so.
 /// - If a grant is [`lengthening`](Grant::lengthening), the pointer of the earlier one must be
 ///   valid for its bytes too.
 /// - No method may unwind.

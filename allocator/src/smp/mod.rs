@@ -114,15 +114,33 @@ fn rounded(layout: Layout) -> Layout {
 impl<C: Cpus> SmpHeap<C> {
     /// A heap with no memory yet.
     pub const fn new(cpus: C) -> Self {
-        Self::with_parts(cpus, NoAdvice, NoSource)
+        Self::with_advice(cpus, NoAdvice)
+    }
+}
+
+impl<C: Cpus, A: Advice + Send + Copy> SmpHeap<C, A> {
+    /// A heap with no memory yet, that gives the idle pages of its regions to `advice`. Each shared
+    /// heap gets a copy of it, so it is usually a reference.
+    pub const fn with_advice(cpus: C, advice: A) -> Self {
+        // SAFETY: there is no source to grant anything.
+        unsafe { Self::with_parts(cpus, advice, NoSource) }
+    }
+}
+
+impl<C: Cpus, S: Source + Sync> SmpHeap<C, NoAdvice, S> {
+    /// A heap with no memory yet, that grows from `source`. Dropping it releases no chunks.
+    pub const fn with_source(cpus: C, source: S) -> Self {
+        // SAFETY: there is no advice to give.
+        unsafe { Self::with_parts(cpus, NoAdvice, source) }
     }
 }
 
 impl<C: Cpus, A: Advice + Send + Copy, S: Source + Sync> SmpHeap<C, A, S> {
-    /// A heap with no memory yet, that gives idle pages to `advice` and grows from `source`. Either
-    /// may be left out, as [`NoAdvice`] or [`NoSource`]. Each shared heap gets a copy of the advice,
-    /// which is usually a reference. Dropping the heap releases no chunks.
-    pub const fn with_parts(cpus: C, advice: A, source: S) -> Self {
+    /// [`with_advice`](SmpHeap::with_advice) and [`with_source`](SmpHeap::with_source) together.
+    ///
+    /// # Safety
+    /// The advice must govern all memory that the source grants.
+    pub const unsafe fn with_parts(cpus: C, advice: A, source: S) -> Self {
         let mut shards = [const { MaybeUninit::uninit() }; SHARDS];
         let mut index = 0;
         while index < SHARDS {

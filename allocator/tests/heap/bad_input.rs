@@ -1,6 +1,6 @@
 //! Requests that can't be met get an error, and change nothing.
 
-use runheap::{AllocError, Heap, LockedHeap, NoAdvice, Spin, region_size_for};
+use runheap::{AllocError, Heap, LockedHeap, Spin, region_size_for};
 
 use crate::fixture::{Fixture, aligned, layout};
 use crate::model::{
@@ -67,7 +67,7 @@ fn extreme_requests_do_no_harm_with_advice_or_a_source() {
             None,
             0,
         );
-        let heap = LockedHeap::<Spin, _, _>::with_parts(NoAdvice, supplier.clone());
+        let heap = LockedHeap::<Spin, _, _>::with_source(supplier.clone());
         survives_extremes(Model::new(heap, None).with_supplier(supplier), rng);
     });
 }

@@ -13,7 +13,7 @@ type Growing<S = Supplier> = LockedHeap<Spin, NoAdvice, S>;
 
 fn growing(terms: Terms) -> (Growing, Supplier) {
     let supplier = Supplier::new(terms, None, 0);
-    (Growing::with_parts(NoAdvice, supplier.clone()), supplier)
+    (Growing::with_source(supplier.clone()), supplier)
 }
 
 fn take(heap: &Growing<impl Source>, shadow: &mut Shadow, layout: Layout) {
@@ -121,7 +121,8 @@ const TWELVE_MIB: Terms = Terms {
 
 fn advised(terms: Terms) -> LockedHeap<Spin, Platform, Supplier> {
     let platform = Platform::new(4 * KIB, Temper::default(), 0);
-    LockedHeap::with_parts(platform.clone(), Supplier::new(terms, Some(platform), 0))
+    // SAFETY: the source puts each grant under this advice.
+    unsafe { LockedHeap::with_parts(platform.clone(), Supplier::new(terms, Some(platform), 0)) }
 }
 
 #[test]
@@ -200,7 +201,7 @@ impl Mapper {
             inside: Cell::new(false),
             outcomes: Cell::new((0, 0)),
         }));
-        let heap = Box::leak(Box::new(Growing::with_parts(NoAdvice, mapper)));
+        let heap = Box::leak(Box::new(Growing::with_source(mapper)));
         (mapper, mapper.heap.get_or_init(|| heap))
     }
 
@@ -326,7 +327,7 @@ fn a_small_reserve_serves_a_resident_request_of_another_size() {
         heap: OnceCell::new(),
         was_served: Cell::new(false),
     }));
-    let heap = Box::leak(Box::new(Growing::with_parts(NoAdvice, source)));
+    let heap = Box::leak(Box::new(Growing::with_source(source)));
     let heap = source.heap.get_or_init(|| heap);
     heap.allocate(layout(100 * KIB)).unwrap();
     heap.allocate(layout(64)).unwrap();

@@ -250,7 +250,8 @@ fn sourced_heap_holds(
         budget: (96 * KIB) << rng.u32(..7),
     };
     let supplier = Supplier::new(terms, platform.clone(), rng.u64(..));
-    let heap = LockedHeap::<Spin, _, _>::with_parts(advice, supplier.clone());
+    // SAFETY: the source puts each grant under this advice.
+    let heap = unsafe { LockedHeap::<Spin, _, _>::with_parts(advice, supplier.clone()) };
     heap.set_purge_policy(any_policy(rng));
     let mut model = Model::new(heap, platform).with_supplier(supplier);
     let growth = [0, 0, 300, 16 * KIB][rng.usize(..4)];

@@ -6,7 +6,7 @@ use std::sync::Barrier;
 use std::thread;
 
 use fastrand::Rng;
-use runheap::{ChunkSource, Grant, LockedHeap, NoAdvice, PurgePolicy, Spin};
+use runheap::{ChunkSource, Grant, LockedHeap, PurgePolicy, Spin};
 
 use crate::fixture::{aligned, layout};
 use crate::model::{
@@ -89,7 +89,8 @@ fn threads_grow_purge_and_shrink_a_heap_at_once() {
         ..Terms::LEAST
     };
     let supplier = Supplier::new(terms, Some(platform.clone()), 0);
-    let heap = LockedHeap::<Spin, _, _>::with_parts(platform, supplier.clone());
+    // SAFETY: the source puts each grant under this advice.
+    let heap = unsafe { LockedHeap::<Spin, _, _>::with_parts(platform, supplier.clone()) };
     heap.set_purge_policy(PurgePolicy::DEFAULT.floor_bytes(0));
     on_threads(|rng| {
         for _ in 0..8 {
@@ -124,7 +125,7 @@ fn threads_that_are_all_inside_the_source_are_all_served() {
         }
     }
     let source = Rendezvous(Barrier::new(THREADS), Supplier::new(Terms::LEAST, None, 0));
-    let heap = LockedHeap::<Spin, _, _>::with_parts(NoAdvice, source);
+    let heap = LockedHeap::<Spin, _, _>::with_source(source);
     on_threads(|_| assert!(heap.allocate(layout(100 * KIB)).is_ok()));
     assert_eq!(
         (heap.stats().source_chunks, heap.check()),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ptr::NonNull;
 use std::sync::Mutex;
 
-use runheap::{ChunkSource, Contents, Grant, NoAdvice, PageAdvice, Refused, SmpHeap};
+use runheap::{ChunkSource, Contents, Grant, PageAdvice, Refused, SmpHeap};
 
 use crate::blocks::{Block, swap_blocks};
 use crate::machine::{MIB, MockCpus, as_cpu, current, is_masked};
@@ -101,7 +101,7 @@ unsafe impl PageAdvice for Platform {
 #[test]
 fn a_heap_grows_for_each_cpu_and_gives_every_chunk_back() {
     let platform = Platform::new(usize::MAX);
-    let heap = SmpHeap::with_parts(MockCpus::with_calls(), NoAdvice, &platform);
+    let heap = SmpHeap::with_source(MockCpus::with_calls(), &platform);
     assert_eq!(swap_blocks(&heap, 10, 5000, |_, _| ()), 0);
     heap.check().unwrap();
     assert_eq!(heap.stats().total_bytes, platform.granted_bytes());
@@ -112,7 +112,7 @@ fn a_heap_grows_for_each_cpu_and_gives_every_chunk_back() {
 #[test]
 fn a_cpu_uses_anothers_room_when_the_source_has_no_more() {
     let platform = Platform::new(8 * MIB);
-    let heap = SmpHeap::with_parts(MockCpus::with_calls(), NoAdvice, &platform);
+    let heap = SmpHeap::with_source(MockCpus::with_calls(), &platform);
     let mut blocks: Vec<_> = as_cpu(0, || {
         std::iter::from_fn(|| Block::new(&heap, 20_000)).collect()
     });
@@ -138,7 +138,8 @@ fn a_cpu_uses_anothers_room_when_the_source_has_no_more() {
 #[test]
 fn no_cpu_touches_a_page_that_another_has_made_volatile() {
     let platform = Platform::new(usize::MAX);
-    let heap = SmpHeap::with_parts(MockCpus::with_calls(), &platform, &platform);
+    // SAFETY: the source puts each grant under this advice.
+    let heap = unsafe { SmpHeap::with_parts(MockCpus::with_calls(), &platform, &platform) };
     let failures = swap_blocks(&heap, 4, 5000, |cpu, step| match (cpu, step % 200) {
         (0, 0) => _ = heap.purge(),
         (_, 100) => _ = heap.decay(),

@@ -20,7 +20,8 @@ const MIN_GRANT: usize = if usize::BITS >= 64 {
 };
 
 static HEAP: SmpHeap<Threads, Madvise, Mmap> =
-    SmpHeap::with_parts(Threads, Madvise, Mmap::new().min_grant_bytes(MIN_GRANT));
+    // SAFETY: `Mmap` grants the private pages that the advice is for.
+    unsafe { SmpHeap::with_parts(Threads, Madvise, Mmap::new().min_grant_bytes(MIN_GRANT)) };
 
 std::thread_local! {
     /// It has no destructor, so it can still be reached from those of other thread-locals.

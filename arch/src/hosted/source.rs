@@ -15,7 +15,8 @@ use super::os;
 ///
 /// #[global_allocator]
 /// static HEAP: LockedHeap<Spin, Madvise, Mmap> =
-///     LockedHeap::with_parts(Madvise, Mmap::new().min_grant_bytes(64 << 20));
+///     // SAFETY: `Mmap` grants the private pages that the advice is for.
+///     unsafe { LockedHeap::with_parts(Madvise, Mmap::new().min_grant_bytes(64 << 20)) };
 ///
 /// let greeting = String::from("hello");
 /// assert!(HEAP.stats().total_bytes > 63 << 20);

@@ -55,7 +55,9 @@ pub unsafe trait FrameReporter {
 /// type Memory = PagedMemory<OffsetPageTable<'static>, MyFrames>;
 /// static MEMORY: Memory = Memory::new();
 /// #[global_allocator]
-/// static HEAP: LockedHeap<Spin, &Memory, &Memory> = LockedHeap::with_parts(&MEMORY, &MEMORY);
+/// static HEAP: LockedHeap<Spin, &Memory, &Memory> =
+///     // SAFETY: `MEMORY` governs the pages that it maps.
+///     unsafe { LockedHeap::with_parts(&MEMORY, &MEMORY) };
 ///
 /// fn init_heap(mapper: OffsetPageTable<'static>, frames: MyFrames) {
 ///     // SAFETY: these are the active tables, and nothing else uses these addresses.

@@ -10,7 +10,7 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::iter;
 use core::ptr::NonNull;
 
-use runheap::{LockedHeap, NoSource, Spin};
+use runheap::{LockedHeap, Spin};
 use runheap_arch::Boot;
 use runheap_arch::paging::{Balloon, PagedMemory};
 use runheap_arch::x86_64::{Frames, wait_for_runner};
@@ -48,7 +48,7 @@ pub(super) fn run(boot: &mut Boot) {
         left: (region_bytes + MIB) / PAGE_BYTES,
     };
     let (memory, window) = (Memory::new(), boot.page_table.phys_offset());
-    let heap = Heap::with_parts(&memory, NoSource);
+    let heap = Heap::with_advice(&memory);
     // SAFETY: these are the active tables, with their own window. Only this scene uses the area,
     // and only on this CPU. The region is new, and the heap's advice governs it.
     unsafe {

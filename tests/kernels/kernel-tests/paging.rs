@@ -49,7 +49,8 @@ fn start(mebibytes: usize) {
 }
 
 fn heap_with<S: Source>(source: S) -> Heap<S> {
-    let heap = Heap::with_parts(&MEMORY, source);
+    // SAFETY: `MEMORY` governs the pages that it maps.
+    let heap = unsafe { Heap::with_parts(&MEMORY, source) };
     heap.set_purge_policy(PurgePolicy::MANUAL);
     heap
 }
@@ -244,7 +245,8 @@ fn a_hopeless_request_fails_and_costs_no_frames() {
 #[test]
 fn no_live_byte_is_lost_while_a_heap_and_a_kernel_compete_for_frames() {
     start(8);
-    let heap = Heap::with_parts(&MEMORY, &MEMORY);
+    // SAFETY: `MEMORY` governs the pages that it maps.
+    let heap = unsafe { Heap::with_parts(&MEMORY, &MEMORY) };
     let mut blocks: Vec<_> = (0..48).map(|_| None).collect();
     let (mut frames, mut state) = (Vec::new(), 1_u32);
     let mut below = |bound: usize| {

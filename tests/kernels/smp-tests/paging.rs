@@ -19,7 +19,8 @@ const WINDOW: usize = 0xffff_8000_0000_0000;
 type Memory = PagedMemory<OffsetPageTable<'static>, Frames>;
 static MEMORY: Memory = Memory::new();
 static PAGED: SmpHeap<KernelCpus, &Memory, &Memory> =
-    SmpHeap::with_parts(KernelCpus::new(), &MEMORY, &MEMORY);
+    // SAFETY: `MEMORY` governs the pages that it maps.
+    unsafe { SmpHeap::with_parts(KernelCpus::new(), &MEMORY, &MEMORY) };
 
 /// Fills a block, and a frame through the window, and checks that neither shows in the other.
 fn fill_and_check(len: usize, value: u8) {

@@ -53,7 +53,8 @@ pub(super) fn run(track: &mut Track, targets: &mut Targets) {
 
 /// One chunk, which a live block keeps from its source, so that only advice gives memory back.
 fn new_heap<A: Advice>(advice: A) -> Heap<A> {
-    let heap = Heap::with_parts(advice, Mmap::new().min_grant_bytes(FULL_HEAP));
+    // SAFETY: `Mmap` grants the private pages that the advice is for.
+    let heap = unsafe { Heap::with_parts(advice, Mmap::new().min_grant_bytes(FULL_HEAP)) };
     let anchor = heap.allocate(Layout::new::<u64>());
     anchor.expect("the host has addresses for a heap");
     heap
