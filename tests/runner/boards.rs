@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use object::{Object, ObjectSection, ObjectSymbol};
 use serde_json::{Value, json};
 
-use crate::support::{Exits, Run, line_of, runheap};
+use crate::support::{Exits, Run, line_of, runheap, workspace};
 
 const BOARDS: [&str; 3] = ["cortex-m3", "cortex-m0", "riscv64"];
 
@@ -143,5 +143,19 @@ fn a_static_heap_needs_no_init_and_lies_wholly_in_bss() {
 fn two_heaps_stay_apart_and_errors_are_logged_by_name() {
     for board in BOARDS {
         boot(board, "memories", "", 0).prints(&["96 used", "Some(NoRoom)", "Ok(())"]);
+    }
+}
+
+#[test]
+fn every_example_in_the_manual_is_part_of_a_kernel() {
+    let read = |path: &str| fs::read_to_string(workspace().join(path)).unwrap();
+    let sources =
+        ["memories", "static_heap"].map(|name| read(&format!("tests/kernels/boards/{name}.rs")));
+    let page = read("docs/boards.md");
+    let blocks: Vec<_> = page.split("```rust\n").skip(1).collect();
+    assert!(!blocks.is_empty());
+    for block in blocks {
+        let (code, _) = block.split_once("```").unwrap();
+        assert!(sources.iter().any(|source| source.contains(code)), "{code}");
     }
 }
