@@ -35,7 +35,7 @@ impl Shape {
         let total = total.min(Self::FULL_HEAP);
         let classes = match !COMPACT && total >= Self::ROOMY_HEAP {
             true => SizeClass::medium(longest.min(total / 128)).index() + 1,
-            false => (total / 256 / GRANULE).clamp(16, SMALL_CLASSES),
+            false => (total / 256 / GRANULE).clamp(16, SMALL_CLASSES >> u32::from(COMPACT)),
         };
         Self {
             classes,
@@ -46,8 +46,12 @@ impl Shape {
 
     /// The most blocks that the stack of `class` holds.
     pub(super) fn depth(self, class: SizeClass) -> usize {
+        if COMPACT {
+            // Firmware empties its cache with interrupts masked, so that must not take long.
+            return 4;
+        }
         let bytes = match class.len() {
-            _ if COMPACT || class.index() < SMALL_CLASSES => self.class_bytes.min(32 << 10),
+            _ if class.index() < SMALL_CLASSES => self.class_bytes.min(32 << 10),
             ..=THRIFTY_MAX => self.class_bytes.min(32 << 10) * 4,
             _ => self.class_bytes * 4,
         };
