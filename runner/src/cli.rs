@@ -55,6 +55,12 @@ impl Cli {
             let status = &mut launch.success_exit_code;
             *status = status.or(settings.launch.success_exit_code);
         }
+        // clap swallows a `--` that comes before any of cargo's arguments.
+        if let Some(Command::Cargo { arguments, .. }) = &mut cli.command
+            && words[words.len() - arguments.len() - 1] == "--"
+        {
+            arguments.insert(0, "--".into());
+        }
         Ok(cli)
     }
 }

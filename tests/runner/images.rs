@@ -6,6 +6,8 @@ use crate::support::{Exits, Run, kernel, runheap};
 
 const I386: u16 = 3;
 const X86_64: u16 = 62;
+const ARM: u16 = 40;
+const RISCV: u16 = 243;
 const MULTIBOOT: [u32; 3] = [0x1bad_b002, 0, 0x1bad_b002_u32.wrapping_neg()];
 
 /// `mov edx, 0x3f8; mov al, '#'; out dx, al; mov al, 0x10; out 0xf4, al`
@@ -68,7 +70,10 @@ fn cd(code: &[u8]) -> Vec<u8> {
         (17 * SECTOR, b"\0CD001\x01EL TORITO SPECIFICATION"),
         (17 * SECTOR + 71, &[19]),
         (19 * SECTOR, &[1]),
-        (19 * SECTOR + 28, b"\xaa\x55\x55\xaa\x88\0\0\0\0\0\x04\0\x14"),
+        (
+            19 * SECTOR + 28,
+            b"\xaa\x55\x55\xaa\x88\0\0\0\0\0\x04\0\x14",
+        ),
         (20 * SECTOR, code),
     ];
     sparse(32 * SECTOR, &pieces)
@@ -77,7 +82,10 @@ fn cd(code: &[u8]) -> Vec<u8> {
 /// Version 2.02 of Linux's header, whose first instruction jumps over it.
 fn bzimage(code: &[u8]) -> Vec<u8> {
     let header = b"\x55\xaa\xeb\x7eHdrS\x02\x02";
-    sparse(4096, &[(0x1f1, &[1]), (510, header), (0x211, &[1]), (0x280, code)])
+    sparse(
+        4096,
+        &[(0x1f1, &[1]), (510, header), (0x211, &[1]), (0x280, code)],
+    )
 }
 
 #[track_caller]
@@ -157,4 +165,24 @@ fn a_test_kernel_is_known_under_any_name_with_its_symbols_gone() {
     file[40..48].fill(0);
     file[60..64].fill(0);
     boot(&file, &["--list", "passes"], 0).prints(&["passes: test\n", "\n2 tests, 0 benchmarks\n"]);
+}
+
+#[test]
+fn firmware_boots_on_the_board_that_its_file_asks_for() {
+    // A vector table; then semihosting's call to exit, and the reason that means success.
+    let cortex = words(&[0x2000_1000, 9, 0x4901_2018, 0xe7fe_beab, 0x2_0026]);
+    boot(&elf(32, ARM, [0; 2], 9, &cortex), &[], 0).says(&["cortex-m3"]);
+    boot(&elf(32, ARM, [0x800_0000; 2], 9, &cortex), &[], 2).says(&["linked at 0x8000000"]);
+    let own_chip = ["--qemu-args", "-machine lm3s6965evb"];
+    boot(&elf(32, ARM, [0; 2], 9, &cortex), &own_chip, 0);
+
+    // Writes '#' to the UART, and 0x5555 to the device that ends the run.
+    let print = [0x1000_02b7, 0x0230_0313, 0x0062_8023];
+    let exit = [0x0010_02b7, 0x0000_5337, 0x5553_0313, 0x0062_a023, 0x6f];
+    let riscv = [words(&print), words(&exit)].concat();
+    for (bits, address) in [(64, 0x8000_0000), (32, 0x8000_0000), (64, 0x8020_0000)] {
+        let file = elf(bits, RISCV, [address; 2], 0, &riscv);
+        assert!(boot(&file, &[], 0).stdout.ends_with("#\n"));
+        boot(&file, &["--board", "x86_64"], 2).says(&["built for the board riscv64"]);
+    }
 }
