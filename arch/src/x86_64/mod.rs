@@ -53,4 +53,6 @@ pub use clock::Clock;
 pub use frames::Frames;
 pub use kernel_context::KernelContext;
 pub use kernel_cpus::KernelCpus;
+#[cfg(feature = "panic-handler")]
+pub use panic::on_panic;
 pub use serial::wait_for_runner;
