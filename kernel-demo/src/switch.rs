@@ -1,10 +1,12 @@
-//! The global allocator: runheap, but for the moments when the scene `versus` times the baseline.
+//! The global allocator: runheap, but for the moments when a scene wants another.
 //!
-//! Both allocators pay for the same test on each call.
+//! runheap and the baseline pay for the same tests on each call.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use core::ptr;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use crate::HEAP;
 
@@ -14,6 +16,7 @@ static SWITCH: Switch = Switch {
     baseline_start: AtomicUsize::new(0),
     baseline_bytes: AtomicUsize::new(0),
     on_baseline: AtomicBool::new(false),
+    detour: AtomicPtr::new(ptr::null_mut()),
 };
 
 struct Switch {
@@ -21,6 +24,25 @@ struct Switch {
     baseline_start: AtomicUsize,
     baseline_bytes: AtomicUsize,
     on_baseline: AtomicBool,
+    /// Null, or the argument of the `divert` that is under way.
+    detour: AtomicPtr<Detour>,
+}
+
+type Detour = &'static (dyn GlobalAlloc + Sync);
+
+/// Runs `work`, with every call on every CPU going to `heap`.
+///
+/// # Safety
+/// Only `work` may use the allocator meanwhile. It must not free or resize a block from outside a
+/// detour to `heap`, and its blocks must be freed or resized only within one.
+#[cfg(target_arch = "x86_64")]
+pub(crate) unsafe fn divert<T>(mut heap: Detour, work: impl FnOnce() -> T) -> T {
+    use core::sync::atomic::Ordering::Release;
+
+    SWITCH.detour.store(&raw mut heap, Release);
+    let result = work();
+    SWITCH.detour.store(ptr::null_mut(), Release);
+    result
 }
 
 /// Holding one proves that linked_list_allocator has its memory.
@@ -52,12 +74,20 @@ impl Switch {
     }
 }
 
-/// Passes a `GlobalAlloc` call on to the baseline if the condition holds, or else to runheap.
+/// Passes a `GlobalAlloc` call on to any detour, to the baseline if the condition holds, or else to
+/// runheap.
 macro_rules! forward {
     ($to_baseline:expr, $($call:tt)*) => {{
         let to_baseline = $to_baseline;
-        // SAFETY: both heaps have the caller's contract, and a block goes to the one that holds it.
-        unsafe { if to_baseline { SWITCH.baseline.$($call)* } else { HEAP.$($call)* } }
+        // SAFETY: all the heaps have the caller's contract, and a block goes to the one that holds
+        // it. By the contract of `divert`, a detour outlasts the calls that see it.
+        unsafe {
+            match SWITCH.detour.load(Acquire).as_ref() {
+                Some(detour) => detour.$($call)*,
+                None if to_baseline => SWITCH.baseline.$($call)*,
+                None => HEAP.$($call)*,
+            }
+        }
     }};
 }
 
