@@ -7,10 +7,21 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
+use crate::class::SMALL_MAX;
 use crate::histogram::Histogram;
 
 /// Doublings of size that are told apart. The last is from 32 TiB, which no region can hold.
 const DOUBLINGS: usize = if usize::BITS >= 64 { 46 } else { 31 };
+
+/// The doubling of each small size. Many CPUs take longer to find a highest bit than to load it.
+static SMALL_LOG2: [u8; SMALL_MAX] = {
+    let (mut table, mut size) = ([0; SMALL_MAX], 1);
+    while size < SMALL_MAX {
+        table[size] = size.ilog2() as u8;
+        size += 1;
+    }
+    table
+};
 
 #[repr(C)]
 #[cfg_attr(target_pointer_width = "64", repr(align(64)))]
@@ -27,9 +38,12 @@ impl Half {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn blocks_of(&self, size: usize) -> &AtomicU32 {
-        &self.blocks[((size | 1).ilog2() as usize).min(DOUBLINGS - 1)]
+        match SMALL_LOG2.get(size) {
+            Some(&log2) => &self.blocks[usize::from(log2) % 16],
+            None => &self.blocks[(size.ilog2() as usize).min(DOUBLINGS - 1)],
+        }
     }
 }
 
@@ -54,7 +68,7 @@ impl Cell {
     }
 
     /// Counts a block, for the caller that has the cell's CPU to itself.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_own(&self, size: usize, step: Step) {
         let (blocks, bytes) = (self.own.blocks_of(size), &self.own.bytes);
         blocks.store(blocks.load(Relaxed).wrapping_add(step as u32), Relaxed);
@@ -64,6 +78,7 @@ impl Cell {
 
     /// Counts a block, for anyone.
     #[cold]
+    #[inline(never)]
     pub(super) fn count_shared(&self, size: usize, step: Step) {
         self.shared.blocks_of(size).fetch_add(step as u32, Relaxed);
         let change = size.wrapping_mul(step as usize);

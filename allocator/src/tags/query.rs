@@ -192,6 +192,11 @@ pub struct Histograms<'a> {
 }
 
 impl Histograms<'_> {
+    /// The slots of the groups' histograms.
+    pub fn scale(&self) -> Scale {
+        self.query.scale
+    }
+
     /// What is missing from the groups, because the table was full.
     pub fn unattributed(&self) -> Unattributed {
         let Self { table, query, .. } = *self;

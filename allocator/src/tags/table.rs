@@ -130,30 +130,55 @@ impl<'a> Table<'a> {
     /// Adds a block to this CPU's cell of `key`, which is pinned. Returns the cell's number.
     #[inline(always)]
     pub(super) fn add<C: Context>(self, key: usize, size: usize) -> u32 {
-        C::with_cpu(|cpu| match cpu {
-            Cpu::Exclusive(cpu) if cpu < self.cpus() => {
-                let cell = cpu * self.keys() + key;
-                self.cells[cell].count_own(size, Step::Up);
-                cell as u32
-            }
-            Cpu::Exclusive(cpu) | Cpu::Shared(cpu) => {
+        let counted = C::with_cpu(
+            #[inline(always)]
+            move |cpu| match cpu {
+                Cpu::Exclusive(cpu) if cpu < self.cpus() => {
+                    let cell = cpu * self.keys() + key;
+                    self.cells[cell].count_own(size, Step::Up);
+                    Ok(cell)
+                }
+                Cpu::Exclusive(cpu) | Cpu::Shared(cpu) => Err(cpu),
+            },
+        );
+        match counted {
+            Ok(cell) => cell as u32,
+            Err(cpu) => {
                 let cell = cpu % self.cpus() * self.keys() + key;
                 self.cells[cell].count_shared(size, Step::Up);
                 cell as u32
             }
-        })
+        }
     }
 
     /// Takes a block off the cell numbered `number`, which an overrun may have made any number.
     #[inline(always)]
     pub(super) fn remove<C: Context>(self, number: u32, size: usize) {
-        if let Some(cell) = self.cells.get(number as usize) {
-            C::with_cpu(
-                |cpu| match cpu == Cpu::Exclusive(number as usize / self.keys()) {
-                    true => cell.count_own(size, Step::Down),
-                    false => cell.count_shared(size, Step::Down),
-                },
-            );
+        let (number, key) = (number as usize, self.key_of_word(C::scope_word()));
+        let counted = C::with_cpu(
+            #[inline(always)]
+            move |cpu| {
+                let Cpu::Exclusive(cpu) = cpu else {
+                    return false;
+                };
+                if cpu >= self.cpus() {
+                    return false;
+                }
+                let own = &self.cells[cpu * self.keys()..][..self.keys()];
+                // Many blocks are freed in the scope that made them. Guessing so lets the count go
+                // ahead while the trailer is still being fetched.
+                let likely = &own[key];
+                let found = number.wrapping_sub(cpu * self.keys());
+                if found == key {
+                    likely.count_own(size, Step::Down);
+                } else if let Some(cell) = own.get(found) {
+                    cell.count_own(size, Step::Down);
+                }
+                found < self.keys()
+            },
+        );
+        if !counted && let Some(cell) = self.cells.get(number) {
+            cell.count_shared(size, Step::Down);
         }
     }
 
@@ -265,7 +290,7 @@ impl<'a> Table<'a> {
             && (state.compare_exchange(seen, seen | PINS, Acquire, Relaxed)).is_ok()
     }
 
-    #[cold]
+    #[inline(always)]
     pub(super) fn set_failure(self, size: usize, align: usize) {
         self.failure[0].store(size, Relaxed);
         self.failure[1].store(align, Release);

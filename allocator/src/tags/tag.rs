@@ -1,7 +1,7 @@
 //! What is known of a block: who it is for, and where it was asked for.
 #![forbid(unsafe_code)]
 
-use core::{array, fmt};
+use core::fmt;
 
 use super::name::Name;
 use crate::units::WORD;
@@ -125,14 +125,13 @@ impl Tag {
 
     pub(super) fn from_words(words: [usize; TAG_WORDS]) -> Self {
         let bytes = words.map(usize::to_ne_bytes);
-        let bytes = bytes.as_flattened();
-        let name = |index: usize| Name(array::from_fn(|at| bytes[index * Name::MAX_LEN + at]));
+        let (names, id) = bytes.as_flattened().as_chunks();
         Self {
-            origin: name(0),
-            kind: name(1),
-            device: name(2),
-            task: name(3),
-            task_id: u64::from_ne_bytes(array::from_fn(|at| bytes[4 * Name::MAX_LEN + at])),
+            origin: Name(names[0]),
+            kind: Name(names[1]),
+            device: Name(names[2]),
+            task: Name(names[3]),
+            task_id: u64::from_ne_bytes(id.as_chunks().0[0]),
         }
     }
 }

@@ -56,22 +56,22 @@ unsafe impl Context for ThreadContext {
 
     #[inline(always)]
     fn with_cpu<T>(f: impl FnOnce(Cpu) -> T) -> T {
-        match NUMBER.get() {
-            number @ ..WITHOUT => f(Cpu::Exclusive(number)),
-            _ => without_number(f),
-        }
+        f(match NUMBER.get() {
+            number @ ..WITHOUT => Cpu::Exclusive(number),
+            _ => without_number(),
+        })
     }
 }
 
-/// Takes a number for next time, if this thread has not tried to.
+/// Takes a number if this thread has not tried to.
 #[cold]
-fn without_number<T>(f: impl FnOnce(Cpu) -> T) -> T {
+fn without_number() -> Cpu {
     if NUMBER.replace(WITHOUT) == UNASKED && EXIT.arm() {
         let take_lowest = |taken: usize| Some(taken | taken.checked_add(1)?);
         if let Ok(taken) = TAKEN.fetch_update(Acquire, Relaxed, take_lowest) {
             NUMBER.set(taken.trailing_ones() as usize);
-            return f(Cpu::Exclusive(NUMBER.get()));
+            return Cpu::Exclusive(NUMBER.get());
         }
     }
-    f(Cpu::Shared(0))
+    Cpu::Shared(0)
 }

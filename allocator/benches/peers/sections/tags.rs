@@ -19,7 +19,7 @@ use crate::{
 
 const ROUNDS: usize = 60;
 const TAG: Tag = Tag::new().origin("bench").kind("trace");
-const COLUMNS: [&str; 3] = ["untagged", "off", "by owner"];
+const COLUMNS: [&str; 4] = ["untagged", "off", "by owner", "under a tag"];
 
 static OFF: Tags<ThreadContext, Off> = Tags::new();
 static BY_OWNER: Tags<ThreadContext, ByOwner> = Tags::new();
@@ -62,7 +62,9 @@ fn rows<H: GlobalAlloc>(
             best[column] = best[column].min(match column {
                 0 => time(&heap, script),
                 1 => time_tagged(heap, &OFF, script),
-                _ => time_tagged(heap, &BY_OWNER, script),
+                2 => time_tagged(heap, &BY_OWNER, script),
+                // Each allocation enters a scope, and no block is freed in its own.
+                _ => time(&Tagged::new(heap, &BY_OWNER).under(TAG), script),
             });
         }
         let label = format!("{name}, {heap_name}");
