@@ -44,11 +44,18 @@ pub mod x86_64;
 #[cfg(all(feature = "boot", target_os = "none", target_arch = "x86_64"))]
 pub use self::x86_64::{Boot, Clock, KernelContext, KernelCpus};
 
+#[cfg(all(feature = "boot", target_os = "none", target_has_atomic = "ptr"))]
+pub mod tags;
+
+#[cfg(all(target_os = "none", target_arch = "x86_64"))]
+mod callers;
 #[cfg(all(target_os = "none", target_arch = "x86_64"))]
 mod irq_spin;
 #[cfg(all(target_os = "none", target_arch = "x86_64"))]
 mod mask;
 
+#[cfg(all(target_os = "none", target_arch = "x86_64"))]
+pub use self::callers::callers;
 #[cfg(all(target_os = "none", target_arch = "x86_64"))]
 pub use self::irq_spin::IrqSpin;
 

@@ -22,6 +22,7 @@ mod resident;
 mod scenes;
 mod setup;
 mod sources;
+mod tags;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

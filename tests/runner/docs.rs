@@ -15,9 +15,13 @@ fn every_kernel_example_is_part_of_a_kernel() {
         ("docs/advice.md", "tests/kernels/paged.rs"),
         ("docs/boot.md", "tests/kernels/minimal.rs"),
         ("docs/smp.md", "allocator/tests/smp/manual.rs"),
+        (
+            "docs/tags.md",
+            "tests/kernels/leaky.rs allocator/tests/tags/manual.rs",
+        ),
         ("docs/testing.md", "tests/kernels/failing_tests.rs"),
     ] {
-        let (text, source) = (read(page), read(source));
+        let (text, source) = (read(page), source.split(' ').map(read).collect::<String>());
         let blocks: Vec<_> = text.split("```rust\n").skip(1).collect();
         assert!(!blocks.is_empty(), "{page}");
         for block in blocks {

@@ -20,3 +20,4 @@ mod setup;
 mod smp;
 mod sources;
 mod support;
+mod tags;

@@ -3,6 +3,7 @@
 mod chunks;
 mod fixture;
 mod grouping;
+mod manual;
 mod model;
 mod report;
 mod scopes;

@@ -44,4 +44,6 @@ __runheap_exception_stubs:
     .endr
     add $16, %rsp
     iretq
+.global __runheap_exception_stubs_end
+__runheap_exception_stubs_end:
 .popsection

@@ -1,12 +1,13 @@
 //! The running code, as tags see it.
 
-use core::arch::asm;
 use core::mem::offset_of;
 
 use runheap::tags::{Context, Cpu};
 
+use super::layout::{self, Stack};
 use super::percpu::{self, PerCpu};
 use super::{backtrace, interrupts};
+use crate::callers::{callers, pointers};
 use crate::mask::{mask, restore};
 
 /// The [`Context`] of a kernel that boots with this crate: `Tags<KernelContext, _>`.
@@ -44,11 +45,23 @@ unsafe impl Context for KernelContext {
 
     #[inline(always)]
     fn callers(frames: &mut [usize]) {
-        let rbp: usize;
-        // SAFETY: it only copies a register.
-        unsafe { asm!("mov {}, rbp", out(reg) rbp, options(nomem, nostack, preserves_flags)) };
-        for (frame, call) in frames.iter_mut().zip(backtrace::callers(rbp)) {
-            *frame = call;
+        let (rsp, rbp) = pointers();
+        let stack = Stack::Main.range(percpu::current().index());
+        if stack.contains(&(rsp as u64)) {
+            // SAFETY: a CPU's stack is mapped, and this is running on it.
+            record(frames, unsafe { callers(stack.end as usize) });
+        } else {
+            // The stack is one that the kernel made, so each word is looked up in the page tables.
+            record(frames, backtrace::callers(rbp));
         }
+    }
+}
+
+/// A handler's stack ends where it was entered, or each place that it interrupted would be a site.
+#[inline(always)]
+fn record(frames: &mut [usize], calls: impl Iterator<Item = usize>) {
+    let calls = calls.take_while(|&call| !layout::exception_stubs().contains(&(call as u64)));
+    for (frame, call) in frames.iter_mut().zip(calls) {
+        *frame = call;
     }
 }

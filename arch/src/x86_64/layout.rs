@@ -39,6 +39,11 @@ pub(super) fn code() -> Range<u64> {
     symbol!(__text_start)..symbol!(__rodata_start)
 }
 
+/// The code that enters and leaves handlers.
+pub(super) fn exception_stubs() -> Range<u64> {
+    symbol!(__runheap_exception_stubs)..symbol!(__runheap_exception_stubs_end)
+}
+
 /// The code and the constants.
 pub(super) fn read_only() -> Range<u64> {
     symbol!(__text_start)..symbol!(__data_start)

@@ -5,6 +5,7 @@ mod play;
 mod pmu;
 mod profile;
 mod smp;
+mod tags;
 mod versus;
 mod workloads;
 
@@ -17,6 +18,7 @@ const SCENES: &[(&str, Scene)] = &[
     ("versus", versus::run),
     ("smp", smp::run),
     ("advice", advice::run),
+    ("tags", tags::run),
     ("pmu", pmu::run),
     ("profile", profile::run),
 ];

@@ -1,4 +1,5 @@
-//! `runheap boot`, for a kernel that has no tests: shows its output, and any profile that it sends.
+//! `runheap boot`, for a kernel that has no tests: shows its output, and the profiles and tables of
+//! tags that it sends.
 
 use anyhow::{Result, ensure};
 
@@ -6,6 +7,7 @@ use super::{Report, watch};
 use crate::console::Console;
 use crate::guest::Guest;
 use crate::profile::Collector;
+use crate::tags;
 
 /// Each writes three files.
 const MOST_PROFILES: usize = 100;
@@ -18,8 +20,10 @@ pub(super) fn run(
 ) -> Result<()> {
     report.booting(guest);
     let mut collector = Collector::new(guest.kernel.path());
-    watch(guest, command_line, console, |record| {
+    let mut tags = tags::Collector::new(guest.kernel.path());
+    let result = watch(guest, command_line, console, |record| {
         report.heap_maps.record(record)?;
+        tags.record(record, Some(console))?;
         if let Some(profile) = collector.record(record)? {
             ensure!(
                 report.scenes.len() < MOST_PROFILES,
@@ -31,5 +35,11 @@ pub(super) fn run(
             ensure!(faults.is_empty(), "{}", faults.join("; "));
         }
         Ok(())
-    })
+    });
+    if tags.has_heard() {
+        report
+            .scenes
+            .insert("tags".into(), serde_json::json!(tags.tables));
+    }
+    result
 }

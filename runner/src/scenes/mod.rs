@@ -5,6 +5,7 @@ mod needs;
 mod pmu;
 mod profile;
 mod smp;
+mod tags;
 mod versus;
 mod workloads;
 
@@ -27,6 +28,7 @@ pub(crate) const SCENES: &[Scene] = &[
     versus::SCENE,
     smp::SCENE,
     advice::SCENE,
+    tags::SCENE,
     pmu::SCENE,
     profile::SCENE,
 ];

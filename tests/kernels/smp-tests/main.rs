@@ -10,6 +10,7 @@ mod handlers;
 mod heap;
 mod paging;
 mod shootdown;
+mod tags;
 
 use runheap::SmpHeap;
 use runheap_arch::x86_64::cpu::{self, CpuId};

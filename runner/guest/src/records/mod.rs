@@ -8,6 +8,7 @@ pub mod heap_map;
 pub mod pmu;
 pub mod profile;
 pub mod smp;
+pub mod tags;
 pub mod versus;
 pub mod workloads;
 
