@@ -158,23 +158,20 @@ impl<'a> Table<'a> {
         let counted = C::with_cpu(
             #[inline(always)]
             move |cpu| {
-                let Cpu::Exclusive(cpu) = cpu else {
-                    return false;
+                let first = match cpu {
+                    Cpu::Exclusive(cpu) if cpu < self.cpus() => cpu * self.keys(),
+                    _ => return false,
                 };
-                if cpu >= self.cpus() {
-                    return false;
-                }
-                let own = &self.cells[cpu * self.keys()..][..self.keys()];
                 // Many blocks are freed in the scope that made them. Guessing so lets the count go
                 // ahead while the trailer is still being fetched.
-                let likely = &own[key];
-                let found = number.wrapping_sub(cpu * self.keys());
-                if found == key {
+                let likely = &self.cells[first..][key];
+                if number.wrapping_sub(first) == key {
                     likely.count_own(size, Step::Down);
-                } else if let Some(cell) = own.get(found) {
-                    cell.count_own(size, Step::Down);
+                    return true;
                 }
-                found < self.keys()
+                let own = self.cells[first..][..self.keys()].get(number.wrapping_sub(first));
+                own.inspect(|cell| cell.count_own(size, Step::Down))
+                    .is_some()
             },
         );
         if !counted && let Some(cell) = self.cells.get(number) {

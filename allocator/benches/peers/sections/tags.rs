@@ -23,6 +23,8 @@ const COLUMNS: [&str; 4] = ["untagged", "off", "by owner", "under a tag"];
 
 static OFF: Tags<ThreadContext, Off> = Tags::new();
 static BY_OWNER: Tags<ThreadContext, ByOwner> = Tags::new();
+/// Of a type of its own, so that each column's calls have one caller, as a global allocator's do.
+static UNDER: Tags<ThreadContext, ByOwner<64>> = Tags::new();
 
 pub(super) fn run(track: &mut Track, targets: &mut Targets) {
     let mut table = Table::with_columns("ns a call", 1, COLUMNS.into_iter());
@@ -64,7 +66,7 @@ fn rows<H: GlobalAlloc>(
                 1 => time_tagged(heap, &OFF, script),
                 2 => time_tagged(heap, &BY_OWNER, script),
                 // Each allocation enters a scope, and no block is freed in its own.
-                _ => time(&Tagged::new(heap, &BY_OWNER).under(TAG), script),
+                _ => time(&Tagged::new(heap, &UNDER).under(TAG), script),
             });
         }
         let label = format!("{name}, {heap_name}");
