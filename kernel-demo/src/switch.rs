@@ -5,7 +5,7 @@
 use core::alloc::{GlobalAlloc, Layout};
 use core::mem::MaybeUninit;
 use core::ptr;
-use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use crate::HEAP;
@@ -35,10 +35,8 @@ type Detour = &'static (dyn GlobalAlloc + Sync);
 /// # Safety
 /// Only `work` may use the allocator meanwhile. It must not free or resize a block from outside a
 /// detour to `heap`, and its blocks must be freed or resized only within one.
-#[cfg(target_arch = "x86_64")]
+#[allow(dead_code, reason = "the firmware has no scene that calls it")]
 pub(crate) unsafe fn divert<T>(mut heap: Detour, work: impl FnOnce() -> T) -> T {
-    use core::sync::atomic::Ordering::Release;
-
     SWITCH.detour.store(&raw mut heap, Release);
     let result = work();
     SWITCH.detour.store(ptr::null_mut(), Release);

@@ -3,6 +3,7 @@
 mod draw;
 mod sites;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem;
 use std::path::Path;
@@ -209,7 +210,7 @@ impl Collector {
                 counts: counts[..width].into(),
             })
             .collect();
-        groups.sort_by(|a, b| b.bytes.cmp(&a.bytes));
+        groups.sort_by_key(|group| Reverse(group.bytes));
         groups
     }
 
@@ -225,7 +226,7 @@ impl Collector {
                 bytes,
             })
             .collect();
-        changes.sort_by(|a, b| b.bytes.cmp(&a.bytes));
+        changes.sort_by_key(|change| Reverse(change.bytes));
         changes
     }
 
