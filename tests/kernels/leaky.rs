@@ -38,7 +38,7 @@ fn main(mut boot: Boot) {
 fn serve(request: u32) {
     let _scope = TAGS.enter(Tag::new().origin("httpd").kind("request"));
     let header = Box::new([request; 100]);
-    let mut cookies = Vec::new();
+    let mut cookies = black_box(Vec::new());
     cookies.push(black_box(u64::from(request)));
     let reply = format!("{request:>20}");
     let scratch = vec![0u8; 5000];
