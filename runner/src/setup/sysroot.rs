@@ -12,6 +12,8 @@ use crate::console;
 
 const SOURCE: &str = "lib/rustlib/src/rust/library";
 const CRATES: [&str; 3] = ["libcore-", "liballoc-", "libcompiler_builtins-"];
+/// In Rust 1.88, `compiler_builtins` reaches `core` through this.
+const SHIM: &str = "librustc_std_workspace_core-";
 /// Without frame pointers, backtraces would break inside `core`.
 const FLAGS: &str = "-Cembed-bitcode=yes -Cforce-frame-pointers=yes -Zforce-unstable-if-unmarked";
 const MANIFEST: &str = r#"
@@ -105,7 +107,7 @@ fn collect(folder: &Path, into: &Path) -> Result<()> {
         let name = entry.file_name().to_string_lossy().into_owned();
         if entry.file_type()?.is_dir() {
             collect(&entry.path(), into)?;
-        } else if CRATES.iter().any(|prefix| name.starts_with(prefix))
+        } else if (name.starts_with(SHIM) || CRATES.iter().any(|prefix| name.starts_with(prefix)))
             && (name.ends_with(".rlib") || name.ends_with(".rmeta"))
         {
             fs::copy(entry.path(), into.join(name))?;
