@@ -39,12 +39,16 @@ impl Callouts {
     }
 }
 
-/// Runs `call`, which never unwinds, unless this caller is inside `callee` already.
+/// Runs `call`, which never unwinds, unless this caller is inside `callee` already, and may not
+/// enter it twice.
 pub(super) fn call_out<T>(
     heap: &impl Shared,
     callee: Callee,
     call: impl FnOnce() -> T,
 ) -> Option<T> {
+    if callee == Callee::Source && heap.source().is_some_and(|source| source.is_reentrant()) {
+        return Some(call());
+    }
     let key = (callee, heap.source().map_or(0, |source| source.caller()));
     let entry = Entry {
         key,

@@ -65,6 +65,13 @@ pub unsafe trait ChunkSource {
     /// request from another thread's.
     fn caller(&self) -> usize;
 
+    /// Whether a request may come here while its [`caller`](Self::caller) is inside already. Say
+    /// yes if the source never uses the heap: an interrupt handler can then grow the heap even when
+    /// the code that it interrupted was doing so. Otherwise it is taken for a nested request.
+    fn is_reentrant(&self) -> bool {
+        false
+    }
+
     /// Bytes for the heap to set aside, once it has grown, for the requests that
     /// [`grow`](Self::grow) itself makes.
     fn reserve_bytes(&self) -> usize {
@@ -85,6 +92,10 @@ unsafe impl<T: ChunkSource + ?Sized> ChunkSource for &T {
 
     fn caller(&self) -> usize {
         (**self).caller()
+    }
+
+    fn is_reentrant(&self) -> bool {
+        (**self).is_reentrant()
     }
 
     fn reserve_bytes(&self) -> usize {

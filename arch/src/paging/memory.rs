@@ -102,8 +102,8 @@ impl<M, F> PagedMemory<M, F> {
     }
 
     /// Sets the source's [`caller`](ChunkSource::caller), which is the CPU's APIC id by default. A
-    /// kernel that preempts its tasks names the task here: otherwise one that is preempted while
-    /// it grows the heap keeps the next task on that CPU from growing it.
+    /// kernel that preempts its tasks names the task here: otherwise one that is preempted within
+    /// the pressure hook keeps the next task on that CPU from calling it. It must not unwind.
     #[must_use]
     pub const fn with_caller(mut self, caller: fn() -> usize) -> Self {
         self.caller = caller;
@@ -316,6 +316,11 @@ where
 
     fn caller(&self) -> usize {
         (self.caller)()
+    }
+
+    // An interrupt that comes during a call is taken as the lock is released, still within it.
+    fn is_reentrant(&self) -> bool {
+        true
     }
 }
 

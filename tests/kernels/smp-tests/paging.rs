@@ -2,15 +2,18 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::slice;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use runheap::SmpHeap;
 use runheap_arch::paging::PagedMemory;
-use runheap_arch::x86_64::{Frames, cpu};
+use runheap_arch::x86_64::{Frames, cpu, interrupts};
 use runheap_arch::{Boot, KernelCpus};
 use runheap_guest::test;
 use x86_64::VirtAddr;
 use x86_64::instructions::interrupts::without_interrupts;
-use x86_64::structures::paging::{FrameAllocator, FrameDeallocator, OffsetPageTable};
+use x86_64::structures::paging::{
+    FrameAllocator, FrameDeallocator, OffsetPageTable, PhysFrame, Size4KiB,
+};
 
 use crate::{CPUS, started};
 
@@ -71,4 +74,41 @@ fn cpus_with_interrupts_masked_take_frames_from_each_others_pages() {
     }
     PAGED.check().unwrap();
     assert!(PAGED.stats().pages.refaulted_pages > 0);
+}
+
+#[test]
+fn a_handler_can_grow_a_heap_that_the_interrupted_code_is_growing() {
+    const VECTOR: u8 = interrupts::FREE_VECTORS.start;
+    static RAISED: AtomicBool = AtomicBool::new(false);
+    static SERVED: AtomicBool = AtomicBool::new(false);
+
+    /// Raises an interrupt as the first frame is taken.
+    struct Interrupting(Frames);
+
+    // SAFETY: every frame is from `Frames`.
+    unsafe impl FrameAllocator<Size4KiB> for Interrupting {
+        fn allocate_frame(&mut self) -> Option<PhysFrame> {
+            if !RAISED.swap(true, Relaxed) {
+                interrupts::send(cpu::current(), VECTOR).ok()?;
+            }
+            self.0.allocate_frame()
+        }
+    }
+
+    type Memory = PagedMemory<OffsetPageTable<'static>, Interrupting>;
+    static MEMORY: Memory = Memory::new();
+    static PAGED: SmpHeap<KernelCpus, &Memory, &Memory> =
+        // SAFETY: `MEMORY` governs the pages that it maps.
+        unsafe { SmpHeap::with_parts(KernelCpus::new(), &MEMORY, &MEMORY) };
+
+    let boot = started();
+    let (frames, area) = (Interrupting(boot.frames), VirtAddr::new(0x4000_0000_0000));
+    // SAFETY: the tables are active, the addresses are unused, and `boot` started the CPUs.
+    unsafe { MEMORY.init(boot.page_table, frames, area, 1 << 40) };
+    let _handler = interrupts::on_vector(VECTOR, |_| {
+        SERVED.store(PAGED.allocate(Layout::new::<u64>()).is_ok(), Relaxed);
+    })
+    .unwrap();
+    assert!(PAGED.allocate(Layout::new::<u64>()).is_ok());
+    assert!(SERVED.load(Relaxed));
 }
