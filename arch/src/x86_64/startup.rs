@@ -123,8 +123,9 @@ pub(super) unsafe extern "C" fn run() -> ! {
 
     data.calls.open();
     cpu.set_online(true);
-    // A shootdown before that last step did not wait for this CPU.
-    tlb::flush_all();
+    // A shootdown before that last step did not wait for this CPU, or has waited since before it
+    // went offline, and the reset dropped its nudge.
+    tlb::answer();
     interrupts::enable();
     HOTPLUG.call(&Hotplug::Online).for_each(drop);
     data.tasks.open();

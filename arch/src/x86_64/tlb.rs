@@ -28,7 +28,7 @@ static SHOOTDOWNS: AtomicU64 = AtomicU64::new(0);
 ///
 /// Interrupts may be masked. With other CPUs online, each flushes its whole TLB.
 pub fn shoot_down(range: Range<VirtAddr>) {
-    // A CPU that comes online after this has counted itself in and then flushed.
+    // A CPU that comes online after this has counted itself in and then answers.
     let number = SHOOTDOWNS.fetch_add(1, SeqCst) + 1;
     let here = percpu::current();
     let others = percpu::online().filter(|&cpu| cpu != here);
@@ -52,7 +52,7 @@ pub fn relax() {
 }
 
 pub(super) fn answer() {
-    let latest = SHOOTDOWNS.load(Acquire);
+    let latest = SHOOTDOWNS.load(SeqCst);
     let flushed = &percpu::current().data().flushed;
     if flushed.load(Relaxed) < latest {
         flush_all();
@@ -71,7 +71,7 @@ fn flush_here(range: Range<VirtAddr>) {
     }
 }
 
-pub(super) fn flush_all() {
+fn flush_all() {
     let control = Cr4::read();
     if control.intersects(Cr4Flags::PAGE_GLOBAL | Cr4Flags::PCID) {
         // SAFETY: a change of this bit only flushes, global pages and other address spaces too.
