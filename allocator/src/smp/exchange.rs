@@ -217,6 +217,8 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     #[cold]
     fn catch_up_now(&self, local: &mut Local) -> bool {
         if local.status == Status::New {
+            // Before the lock: a process sets up `fork` here, and no child may inherit one held.
+            self.cpus.slot_in_use();
             let seat = self.common.with(&self.cpus, |common| {
                 let emptiest = common
                     .seats
@@ -230,7 +232,6 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
             });
             self.online.fetch_add(1, Relaxed);
             (local.status, local.home, local.owner) = (Status::Seated(seat), seat, seat);
-            self.cpus.slot_in_use();
         }
         let drains = self.drains.load(Relaxed);
         let asked = mem::replace(&mut local.drains, drains) != drains;
