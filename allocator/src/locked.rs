@@ -177,7 +177,7 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
     }
 
     /// Allocates from what is at hand. It never grows, advises, evicts or calls the hook, so the
-    /// code behind those can depend on it.
+    /// code behind a source or a hook can depend on it. Advice may not: it runs under the lock.
     ///
     /// # Errors
     /// If no cached block, and no free run with resident pages, fits.

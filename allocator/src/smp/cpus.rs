@@ -14,8 +14,8 @@ use super::local::Local;
 ///
 /// struct MyCpus([CpuSlot; 8]);
 ///
-/// // SAFETY: the slots belong to this value. With interrupts masked, nothing else runs on the CPU
-/// // and the task stays on it.
+/// // SAFETY: the slots belong to this value. With interrupts masked the task stays on its CPU, and
+/// // only an NMI or a fault can come between, whose handlers use only the `nowait` calls.
 /// unsafe impl Cpus for MyCpus {
 ///     fn with_slot<T>(&self, f: impl FnOnce(Option<&CpuSlot>) -> T) -> T {
 ///         without_interrupts(|| f(cpu_number().and_then(|cpu| self.0.get(cpu))))
@@ -24,8 +24,9 @@ use super::local::Local;
 /// ```
 ///
 /// # Safety
-/// - A slot is shown to one heap only, ever, and to one call of `with_slot` at a time. The one
-///   exception is a call from an NMI, in which the heap does not use the slot.
+/// - A slot is shown to one heap only, ever, and to one call of `with_slot` at a time.
+/// - Masking does not stop an NMI or a page fault. So in those handlers either `with_slot` shows no
+///   slot, or the kernel calls only the heap's `nowait` methods and `try_stats`, which ignore it.
 /// - No method may unwind, and none but `on_each_cpu` may use the heap.
 pub unsafe trait Cpus: Sync {
     /// Runs `f` with the current CPU's slot, or with `None` if it has none, as in early boot.

@@ -291,7 +291,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     }
 
     /// Allocates from what is at hand. It never grows, advises, evicts or calls the hook, so the
-    /// code behind those can depend on it.
+    /// code behind a source or a hook can depend on it. Advice may not: it runs under a lock.
     ///
     /// # Errors
     /// If no block in this CPU's cache, and no free run with resident pages, fits.

@@ -12,8 +12,8 @@ fn without_interrupts<T>(f: impl FnOnce() -> T) -> T {
 
 struct MyCpus([CpuSlot; 8]);
 
-// SAFETY: the slots belong to this value. With interrupts masked, nothing else runs on the CPU, and
-// the task stays on it.
+// SAFETY: the slots belong to this value. With interrupts masked the task stays on its CPU, and
+// only an NMI or a fault can come between, whose handlers use only the `nowait` calls.
 unsafe impl Cpus for MyCpus {
     fn with_slot<T>(&self, f: impl FnOnce(Option<&CpuSlot>) -> T) -> T {
         without_interrupts(|| f(cpu_number().and_then(|cpu| self.0.get(cpu))))
