@@ -88,6 +88,9 @@ pub fn on_timer(handler: fn(&Interrupted)) -> Result<Registration, HandlerError>
 /// so every handler is called each time. A CPU is in one round of them at a time, even if a page
 /// fault within a handler lets the next NMI in early.
 ///
+/// An NMI that no handler expects ends the run. One that is raised during a round comes after it,
+/// even if that round did its work, so a handler whose NMIs can overlap must expect a spare one.
+///
 /// # Errors
 /// If there are eight such handlers.
 pub fn on_nmi(handler: fn(&Interrupted) -> bool) -> Result<Registration, HandlerError> {
