@@ -5,6 +5,7 @@
 //! | [`Heap`] | One owner, or a lock of your own |
 //! | [`LockedHeap`] | A `#[global_allocator]` behind any `lock_api` mutex |
 //! | [`SmpHeap`] | A `#[global_allocator]` with a cache for each CPU, safe in interrupt handlers |
+//! | [`Pool`] | Things that die together, on top of any heap |
 //!
 //! ```
 //! use core::alloc::Layout;
@@ -27,7 +28,10 @@
 
 mod advice;
 mod align;
+#[cfg(any(feature = "allocator-api2", feature = "allocator-api2-02"))]
+mod api2;
 mod cache;
+mod cell;
 mod chunk;
 mod class;
 mod error;
@@ -38,6 +42,7 @@ mod histogram;
 mod locked;
 #[cfg(all(feature = "malloc", target_os = "none"))]
 mod malloc;
+mod pool;
 mod runs;
 mod shared;
 mod slabs;
@@ -51,12 +56,16 @@ mod units;
 
 pub use crate::advice::{Advice, Contents, NoAdvice, PageAdvice, PurgePolicy, Refused};
 pub use crate::align::{align_down_size, align_up, align_up_size};
+#[cfg(any(feature = "allocator-api2", feature = "allocator-api2-02"))]
+pub use crate::api2::{HeapRef, PoolRef};
+pub use crate::cell::HeapCell;
 pub use crate::error::{AllocError, Corruption, RegionError};
 #[cfg(feature = "critical-section")]
 pub use crate::firmware::{FirmwareHeap, LlffHeap, StaticHeap, TlsfHeap};
 pub use crate::heap::{ChunkReport, Heap, region_size_for};
 pub use crate::histogram::{Histogram, Scale, ScaleError};
 pub use crate::locked::LockedHeap;
+pub use crate::pool::{Pool, PoolSizes, PoolStats, SiteBytes, SiteTable, Trace, Untraced};
 pub use crate::shared::{ChunkSource, Grant, NoSource, Pinned, PressureHook, Purgeable, Source};
 #[cfg(target_has_atomic = "ptr")]
 pub use crate::smp::{CpuSlot, Cpus, SmpHeap};

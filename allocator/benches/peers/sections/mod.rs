@@ -6,6 +6,7 @@ mod advice;
 mod hosted;
 mod latency;
 mod memory;
+mod pools;
 #[cfg(target_os = "linux")]
 pub(crate) mod programs;
 mod speed;
@@ -61,6 +62,11 @@ pub(crate) const ALL: &[Section] = &[
         name: "smallest",
         title: "The smallest heap for each trace",
         run: memory::smallest,
+    },
+    Section {
+        name: "pools",
+        title: "Pools, beside bumpalo",
+        run: pools::run,
     },
     #[cfg(unix)]
     Section {
