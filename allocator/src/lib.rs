@@ -26,12 +26,25 @@
 // What only `SmpHeap` uses is dead where there is no compare-and-swap.
 #![cfg_attr(not(target_has_atomic = "ptr"), allow(dead_code))]
 
+/// Under the feature `checked`, returns the value. Without the feature, it is not even compiled.
+macro_rules! when_checked {
+    ($value:expr) => {
+        // The condition keeps what follows from being unreachable code.
+        #[cfg(feature = "checked")]
+        if true {
+            return $value;
+        }
+    };
+}
+
 mod advice;
 mod align;
 #[cfg(any(feature = "allocator-api2", feature = "allocator-api2-02"))]
 mod api2;
 mod cache;
 mod cell;
+#[cfg(feature = "checked")]
+mod checked;
 mod chunk;
 mod class;
 mod error;
@@ -59,6 +72,8 @@ pub use crate::align::{align_down_size, align_up, align_up_size};
 #[cfg(any(feature = "allocator-api2", feature = "allocator-api2-02"))]
 pub use crate::api2::{HeapRef, PoolRef};
 pub use crate::cell::HeapCell;
+#[cfg(feature = "checked")]
+pub use crate::checked::{Misuse, MisuseHandler, MisuseKind, set_misuse_handler};
 pub use crate::error::{AllocError, Corruption, RegionError};
 #[cfg(feature = "critical-section")]
 pub use crate::firmware::{FirmwareHeap, LlffHeap, StaticHeap, TlsfHeap};
@@ -71,3 +86,6 @@ pub use crate::shared::{ChunkSource, Grant, NoSource, Pinned, PressureHook, Purg
 pub use crate::smp::{CpuSlot, Cpus, SmpHeap};
 pub use crate::spin::Spin;
 pub use crate::stats::{PageStats, Stats, TryStats};
+
+/// Whether the feature `checked` is on. Any crate in a build can turn it on for all.
+pub const CHECKED: bool = cfg!(feature = "checked");

@@ -9,6 +9,8 @@ use core::ptr::{self, NonNull};
 use lock_api::{Mutex, MutexGuard, RawMutex};
 
 use crate::advice::{Advice, NoAdvice};
+#[cfg(feature = "checked")]
+use crate::checked::{self, Locks};
 use crate::class::SMALL_MAX;
 use crate::error::{AllocError, Corruption, RegionError};
 use crate::heap::{Effort, Heap};
@@ -158,6 +160,7 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
     /// If there is no room after growing, evicting and the hook, or the platform refuses pages.
     #[inline]
     pub fn allocate(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+        when_checked!(checked::allocate(Locks(self), layout, false));
         let mut heap = self.heap.lock();
         match heap.allocate_cached(layout) {
             Some(block) => Ok(block),
@@ -182,6 +185,7 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
     /// # Errors
     /// If no cached block, and no free run with resident pages, fits.
     pub fn allocate_resident(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+        when_checked!(checked::allocate_resident(self, layout));
         self.heap.lock().allocate_resident(layout)
     }
 
@@ -219,6 +223,10 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
         old: Layout,
         new: Layout,
     ) -> Result<NonNull<u8>, AllocError> {
+        when_checked!(
+            // SAFETY: the caller's promise.
+            unsafe { checked::reallocate(Locks(self), block, old, new.size()) }
+        );
         let mut heap = self.heap.lock();
         // SAFETY: the caller's promise. A new block is apart from the old, and holds what is kept.
         unsafe {
@@ -268,6 +276,7 @@ impl<R: RawMutex, A: Advice, S: Source> Shared for LockedHeap<R, A, S> {
 
     #[inline]
     fn allocate_block(&self, layout: Layout, zeroed: bool) -> Result<NonNull<u8>, AllocError> {
+        when_checked!(checked::allocate(Locks(self), layout, zeroed));
         if !zeroed {
             return self.allocate(layout);
         }
@@ -280,6 +289,10 @@ impl<R: RawMutex, A: Advice, S: Source> Shared for LockedHeap<R, A, S> {
 
     #[inline]
     unsafe fn deallocate_block(&self, block: NonNull<u8>, layout: Layout) {
+        when_checked!(
+            // SAFETY: the caller's promise.
+            unsafe { checked::deallocate(Locks(self), block, layout) }
+        );
         let mut heap = self.heap.lock();
         // SAFETY: the caller's promise.
         unsafe { heap.deallocate(block, layout) };

@@ -35,7 +35,7 @@ fn main() -> ExitCode {
         sections::programs::child(allocator);
         return ExitCode::SUCCESS;
     }
-    let arguments: Vec<String> = env::args_os()
+    let mut arguments: Vec<String> = env::args_os()
         .skip(1)
         .map(|argument| argument.to_string_lossy().into_owned())
         .collect();
@@ -49,6 +49,13 @@ fn main() -> ExitCode {
     {
         print!("{}", options::usage());
         return ExitCode::SUCCESS;
+    }
+    let asked_for_checks = arguments.extract_if(.., |flag| flag == "--checked").count() > 0;
+    if runheap::CHECKED != asked_for_checks {
+        eprintln!(
+            "error: runheap's feature `checked` and the flag --checked go together, so that its figures are never taken for the default ones"
+        );
+        return ExitCode::from(2);
     }
     match Options::parse(&arguments) {
         Ok(options) => {

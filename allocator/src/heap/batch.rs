@@ -54,6 +54,10 @@ impl<A: Advice> Heap<A> {
         blocks: &'a mut [NonNull<u8>],
         size: usize,
     ) -> &'a mut [NonNull<u8>] {
+        when_checked!(
+            // SAFETY: the caller's promise.
+            unsafe { self.give_batch_guarded(blocks, size) }
+        );
         let leading = blocks.iter().take_while(|&&block| self.owns(block)).count();
         let mut owned = leading;
         for index in leading..blocks.len() {

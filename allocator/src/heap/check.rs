@@ -18,6 +18,7 @@ impl<A: Advice> Heap<A> {
     /// # Errors
     /// The first invariant that is found broken.
     pub fn check(&self) -> Result<(), Corruption> {
+        when_checked!(self.check_guarded());
         let occupied = self.runs.check(self.counters.padded as usize)?;
         let mut idle = self.slabs.check(self.runs.chunks())?;
         idle += self.cache.table().map_or(0, |(_, len)| len);

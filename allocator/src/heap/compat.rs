@@ -78,6 +78,10 @@ impl<A: Advice> Heap<A> {
         if self.has_init_region() {
             (self.cache, self.slabs, self.counters) = (Cache::NONE, Slabs::NONE, Counters::NEW);
             self.runs.reset();
+            #[cfg(feature = "checked")]
+            {
+                self.watch = crate::checked::Watch::NEW;
+            }
         }
         // SAFETY: the caller's promise, and the heap now has no `init` region.
         unsafe {
@@ -98,6 +102,8 @@ impl<A: Advice> Heap<A> {
     /// # Safety
     /// As for [`init`](Self::init), and the pointer given there must be valid for these bytes too.
     pub unsafe fn extend(&mut self, by: usize) {
+        #[cfg(feature = "checked")]
+        self.vet_lists();
         assert!(self.has_init_region(), "tried to extend an empty heap");
         let (start, len) = self.runs.chunks().init_region();
         // SAFETY: the caller's promise.

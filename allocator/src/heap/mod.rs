@@ -12,6 +12,8 @@
 
 mod batch;
 mod check;
+#[cfg(feature = "checked")]
+mod checked;
 mod chunks;
 mod compat;
 mod counters;
@@ -61,9 +63,11 @@ pub struct Heap<A: Advice = NoAdvice> {
     counters: Counters,
     slabs: Slabs,
     runs: Runs<A>,
+    #[cfg(feature = "checked")]
+    watch: crate::checked::Watch,
 }
 
-const _: () = assert!(size_of::<Heap>() <= 128);
+const _: () = assert!(size_of::<Heap>() <= 128 || cfg!(feature = "checked"));
 
 // SAFETY: the pointers lead only into regions that the heap owns, and to tables never written.
 unsafe impl<A: Advice + Send> Send for Heap<A> {}
@@ -71,6 +75,7 @@ unsafe impl<A: Advice + Send> Send for Heap<A> {}
 /// A length of region that can serve `layout`, wherever it lies and whatever the heap holds.
 /// `None` if no region can be that long.
 pub fn region_size_for(layout: Layout) -> Option<usize> {
+    when_checked!(crate::checked::region_size_for(layout));
     crate::runs::region_len_for(layout)
 }
 
@@ -88,6 +93,8 @@ impl<A: Advice> Heap<A> {
             counters: Counters::NEW,
             slabs: Slabs::NONE,
             runs: Runs::new(advice),
+            #[cfg(feature = "checked")]
+            watch: crate::checked::Watch::NEW,
         }
     }
 
@@ -101,6 +108,8 @@ impl<A: Advice> Heap<A> {
     /// long as it or any of its blocks is in use. They need not be initialised. The heap's advice,
     /// if it takes any, must govern them.
     pub unsafe fn add_region(&mut self, start: *mut u8, len: usize) -> Result<(), RegionError> {
+        #[cfg(feature = "checked")]
+        self.vet_lists();
         // SAFETY: the caller's promise.
         unsafe { self.runs.add_chunk(start, len, Origin::Added, false) }
     }
@@ -118,6 +127,8 @@ impl<A: Advice> Heap<A> {
         start: *mut u8,
         len: usize,
     ) -> Result<(), RegionError> {
+        #[cfg(feature = "checked")]
+        self.vet_lists();
         // SAFETY: the caller's promise.
         unsafe { self.runs.add_chunk(start, len, Origin::Added, true) }
     }
@@ -133,6 +144,7 @@ impl<A: Advice> Heap<A> {
     /// If there is no room even after cached blocks have gone back, or the platform refuses pages.
     #[inline]
     pub fn allocate(&mut self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+        when_checked!(crate::checked::allocate(self, layout, false));
         match self.allocate_cached(layout) {
             Some(block) => Ok(block),
             None => self.allocate_with(layout, Effort::Last),
@@ -159,6 +171,7 @@ impl<A: Advice> Heap<A> {
     /// As for [`allocate`](Self::allocate).
     #[inline]
     pub fn allocate_zeroed(&mut self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+        when_checked!(crate::checked::allocate(self, layout, true));
         let block = self.allocate_unwiped(layout, Effort::Last)?;
         // SAFETY: the block was allocated for this size.
         Ok(unsafe { block.wipe(layout.size()) })
@@ -172,6 +185,10 @@ impl<A: Advice> Heap<A> {
     #[cfg_attr(target_pointer_width = "64", inline)]
     #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     pub unsafe fn deallocate(&mut self, block: NonNull<u8>, layout: Layout) {
+        when_checked!(
+            // SAFETY: the caller's promise.
+            unsafe { crate::checked::deallocate(self, block, layout) }
+        );
         let class = SizeClass::small(layout.size());
         // SAFETY: the cache serves the class, and by *Charged* the block is long enough for it.
         if self.cache.serves_small(class) && unsafe { self.cache.push(class, block) } {
@@ -197,6 +214,10 @@ impl<A: Advice> Heap<A> {
         old: Layout,
         new_size: usize,
     ) -> Result<NonNull<u8>, AllocError> {
+        when_checked!(
+            // SAFETY: the caller's promise.
+            unsafe { crate::checked::reallocate(self, block, old, new_size) }
+        );
         // SAFETY: the caller's promise.
         unsafe { self.reallocate_with(block, old, new_size, Effort::Last) }
     }
@@ -218,7 +239,6 @@ impl<A: Advice> Heap<A> {
             total_bytes: self.size(),
             live_bytes: self.used(),
             peak_live_bytes: self.counters.peak,
-            largest_free_bytes: self.runs.longest(),
             live_blocks: self
                 .counters
                 .allocations
@@ -238,6 +258,8 @@ impl<A: Advice> Heap<A> {
         let tables = self.cache.table().map_or(0, |(_, len)| len) + self.slabs.metadata_bytes();
         stats.metadata_bytes = stats.total_bytes - span + tables;
         stats.free_bytes = (span - tables).saturating_sub(stats.live_bytes);
+        when_checked!(self.with_guards(stats));
+        stats.largest_free_bytes = self.runs.longest();
         stats
     }
 }

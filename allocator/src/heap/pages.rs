@@ -19,6 +19,8 @@ impl<A: Advice> Heap<A> {
     /// Its time grows with the heap. [`decay`](Self::decay) takes bounded steps.
     pub fn purge(&mut self) -> usize {
         let before = self.purged_bytes();
+        #[cfg(feature = "checked")]
+        self.evict(0);
         self.flush();
         self.dissolve_slabs(SPARSE_PERCENT);
         if let Some(mut pager) = self.runs.pager() {
@@ -48,6 +50,8 @@ impl<A: Advice> Heap<A> {
             .pager()
             .map_or(elastic, |mut pager| pager.was_idle(allocations))
         {
+            #[cfg(feature = "checked")]
+            self.evict(0);
             self.flush();
         }
         if let Some(mut pager) = self.runs.pager() {
@@ -68,6 +72,7 @@ impl<A: Advice> Heap<A> {
     }
 
     pub(crate) fn take_resident(&mut self, layout: Layout) -> Option<NonNull<u8>> {
+        when_checked!(self.take_resident_guarded(layout));
         if let Some(block) = self.allocate_cached(layout) {
             return Some(block);
         }

@@ -15,6 +15,8 @@ impl<A: Advice> Heap<A> {
     /// # Safety
     /// It must come from a source, for this heap.
     pub(crate) unsafe fn accept(&mut self, grant: Grant) -> bool {
+        #[cfg(feature = "checked")]
+        self.vet_lists();
         let (start, len) = (grant.bytes.cast::<u8>().as_ptr(), grant.bytes.len());
         // SAFETY: the source's contract.
         unsafe {
@@ -28,6 +30,7 @@ impl<A: Advice> Heap<A> {
 
     /// Cuts a block from the runs, and spends no byte on padding, a slab or a cache.
     pub(crate) fn allocate_exact(&mut self, layout: Layout) -> Option<NonNull<u8>> {
+        when_checked!(self.allocate_exact_guarded(layout));
         let (len, align) = (charge(layout.size()), layout.align());
         let block = self.runs.allocate(len, align).ok()?;
         self.counters.allocated(len);
@@ -39,6 +42,10 @@ impl<A: Advice> Heap<A> {
     /// # Safety
     /// It must be live, and come from [`allocate_exact`](Self::allocate_exact) with `layout`.
     pub(crate) unsafe fn deallocate_exact(&mut self, block: NonNull<u8>, layout: Layout) {
+        when_checked!(
+            // SAFETY: the caller's promise.
+            unsafe { self.deallocate_exact_guarded(block, layout) }
+        );
         let len = charge(layout.size());
         self.counters.freed(len);
         // SAFETY: such a block is a plain run of this length.
@@ -59,6 +66,8 @@ impl<A: Advice> Heap<A> {
     /// Takes out an empty chunk for the source. With it comes the memory that it holds: its dirty
     /// bytes, or all of them in a heap that takes no advice.
     pub(crate) fn take_empty_chunk(&mut self, spare: Spare) -> Option<(NonNull<[u8]>, usize)> {
+        #[cfg(feature = "checked")]
+        self.vet_lists();
         let before = self.runs.ledger().map(Ledger::dirty_bytes);
         let chunk = self.runs.take_empty_chunk(spare == Spare::Keep)?;
         let dirty = before

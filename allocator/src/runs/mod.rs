@@ -20,6 +20,8 @@ mod check;
 mod fit;
 mod free_run;
 mod grow;
+#[cfg(feature = "checked")]
+pub(crate) mod vet;
 mod zero;
 
 use core::ops::Range;

@@ -207,7 +207,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// Does what was asked of this CPU, or of any, while it was on its fast path. Returns whether a
     /// chunk became surplus.
     #[inline]
-    fn catch_up(&self, local: &mut Local) -> bool {
+    pub(super) fn catch_up(&self, local: &mut Local) -> bool {
         let is_behind = local.status == Status::New
             || local.drains != self.drains.load(Relaxed)
             || !self.deferred.is_empty();
@@ -409,6 +409,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Shared for SmpHeap<C, A, S> {
 
     #[inline]
     fn allocate_block(&self, layout: Layout, zeroed: bool) -> Result<NonNull<u8>, AllocError> {
+        when_checked!(crate::checked::allocate(self, layout, zeroed));
         if !zeroed {
             return self.allocate(layout);
         }

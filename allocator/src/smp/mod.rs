@@ -15,6 +15,8 @@
 //! - **Rounded**: the shared heaps know a block of up to [`THRIFTY_MAX`] by its class's length, so any CPU can cache
 //!   it without a look at their maps.
 
+#[cfg(feature = "checked")]
+mod checked;
 mod cpus;
 mod deferred;
 mod exchange;
@@ -250,6 +252,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// If there is no room after growing, evicting and the hook, or the platform refuses pages.
     #[inline]
     pub fn allocate(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+        when_checked!(crate::checked::allocate(self, layout, false));
         match self.allocate_cached(layout) {
             Some(block) => Ok(block),
             None => self.allocate_uncached(layout),
@@ -274,6 +277,10 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// `block` must be a live block of this heap, of `layout`.
     #[inline]
     unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
+        when_checked!(
+            // SAFETY: the caller's promise.
+            unsafe { crate::checked::deallocate(self, block, layout) }
+        );
         let class = SizeClass::small(layout.size());
         // SAFETY: by the contract of `Cpus` the slot is this call's alone. The cache serves the
         // class, and by *Charged* the block is long enough for it.
@@ -296,6 +303,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// # Errors
     /// If no block in this CPU's cache, and no free run with resident pages, fits.
     pub fn allocate_resident(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+        when_checked!(self.allocate_resident_checked(layout));
         let block = self.allocate_cached(layout).or_else(|| {
             self.cpus.with_slot(|_| {
                 self.shards
@@ -334,6 +342,10 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// # Safety
     /// As for `GlobalAlloc::dealloc`.
     pub unsafe fn deallocate_nowait(&self, block: NonNull<u8>, layout: Layout) {
+        when_checked!(
+            // SAFETY: the caller's promise.
+            unsafe { self.deallocate_nowait_checked(block, layout) }
+        );
         // SAFETY: the caller's promise.
         unsafe { self.deferred.push(block, rounded(layout).size()) }
     }
@@ -398,6 +410,11 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
 
 impl<A: Advice> Shard<A> {
     fn take_resident(&mut self, layout: Layout) -> Option<NonNull<u8>> {
+        when_checked!(
+            self.heap
+                .take_resident_guarded(layout)
+                .inspect(|_| self.allocations += 1)
+        );
         let block = self.heap.take_resident(rounded(layout))?;
         self.allocations += 1;
         Some(block)
@@ -417,6 +434,10 @@ impl<C, A: Advice, S> fmt::Debug for SmpHeap<C, A, S> {
 unsafe impl<C: Cpus, A: Advice + Send, S: Source + Sync> GlobalAlloc for SmpHeap<C, A, S> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        when_checked!(
+            self.allocate(layout)
+                .map_or(ptr::null_mut(), NonNull::as_ptr)
+        );
         match self.allocate_cached(layout) {
             Some(block) => block.as_ptr(),
             None => self.alloc_uncached(layout),
@@ -437,6 +458,13 @@ unsafe impl<C: Cpus, A: Advice + Send, S: Source + Sync> GlobalAlloc for SmpHeap
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        when_checked!(
+            // SAFETY: the caller's promise.
+            unsafe {
+                crate::checked::reallocate(self, NonNull::new_unchecked(block), layout, new_size)
+                    .map_or(ptr::null_mut(), NonNull::as_ptr)
+            }
+        );
         // SAFETY: the caller's promise.
         unsafe { self.reallocate(NonNull::new_unchecked(block), layout, new_size) }
             .map_or(ptr::null_mut(), NonNull::as_ptr)

@@ -24,12 +24,19 @@ use super::{Context, Key, Mode, Owner, Site, Tag, Tags, trailer};
 pub struct Tagged<'a, H, T> {
     heap: H,
     tags: &'a T,
+    #[cfg(feature = "checked")]
+    labeller: crate::checked::label::Labeller,
 }
 
 impl<'a, H, C: Context, M: Mode> Tagged<'a, H, Tags<C, M>> {
     /// Counts the blocks of `heap` in `tags`, which several heaps may share.
     pub const fn new(heap: H, tags: &'a Tags<C, M>) -> Self {
-        Self { heap, tags }
+        Self {
+            heap,
+            tags,
+            #[cfg(feature = "checked")]
+            labeller: crate::checked::label::Labeller::new(),
+        }
     }
 
     /// The heap underneath.
@@ -68,11 +75,15 @@ impl<'a, H, C: Context, M: Mode> Tagged<'a, H, Tags<C, M>> {
     /// `obtain` must return null, or a live block of the layout that it is given.
     #[inline(always)]
     unsafe fn counted(
+        &self,
         table: Table<'_>,
         size: usize,
         align: usize,
         obtain: impl FnOnce(Layout) -> *mut u8,
-    ) -> *mut u8 {
+    ) -> *mut u8
+    where
+        H: GlobalAlloc,
+    {
         let Some(block) = trailer::extend(size, align).and_then(|all| NonNull::new(obtain(all)))
         else {
             table.set_failure(size, align);
@@ -82,6 +93,12 @@ impl<'a, H, C: Context, M: Mode> Tagged<'a, H, Tags<C, M>> {
         let cell = match table.has_sites() {
             true => add_at_site::<C>(table, key, size),
             false => table.add::<C>(key, size),
+        };
+        #[cfg(feature = "checked")]
+        // SAFETY: the caller's promise.
+        let block = unsafe {
+            let owner = self.tags.owner(table.key_of_cell(cell));
+            self.labeller.label(&self.heap, block, (size, align), owner)
         };
         // SAFETY: the caller's promise.
         unsafe { trailer::write(block, size, cell) };
@@ -111,7 +128,7 @@ unsafe impl<H: GlobalAlloc, C: Context, M: Mode> GlobalAlloc for Tagged<'_, H, T
         unsafe {
             let obtain = |layout| self.heap.alloc(layout);
             match self.tags.mode.table() {
-                Some(table) => Self::counted(table, layout.size(), layout.align(), obtain),
+                Some(table) => self.counted(table, layout.size(), layout.align(), obtain),
                 None => obtain(layout),
             }
         }
@@ -123,7 +140,7 @@ unsafe impl<H: GlobalAlloc, C: Context, M: Mode> GlobalAlloc for Tagged<'_, H, T
         unsafe {
             let obtain = |layout| self.heap.alloc_zeroed(layout);
             match self.tags.mode.table() {
-                Some(table) => Self::counted(table, layout.size(), layout.align(), obtain),
+                Some(table) => self.counted(table, layout.size(), layout.align(), obtain),
                 None => obtain(layout),
             }
         }
@@ -136,6 +153,13 @@ unsafe impl<H: GlobalAlloc, C: Context, M: Mode> GlobalAlloc for Tagged<'_, H, T
             let Some(table) = self.tags.mode.table() else {
                 return self.heap.dealloc(block, layout);
             };
+            #[cfg(feature = "checked")]
+            if !self
+                .labeller
+                .vet(&self.heap, block, trailer::extended(layout))
+            {
+                return;
+            }
             let (live, size) = (NonNull::new_unchecked(block), layout.size());
             let cell = trailer::read(live, size);
             C::freeing(live, size, table.key_of_cell(cell));
@@ -151,10 +175,17 @@ unsafe impl<H: GlobalAlloc, C: Context, M: Mode> GlobalAlloc for Tagged<'_, H, T
             let Some(table) = self.tags.mode.table() else {
                 return self.heap.realloc(block, layout, new_size);
             };
+            #[cfg(feature = "checked")]
+            if !self
+                .labeller
+                .vet(&self.heap, block, trailer::extended(layout))
+            {
+                return ptr::null_mut();
+            }
             let (live, size) = (NonNull::new_unchecked(block), layout.size());
             let cell = trailer::read(live, size);
             C::freeing(live, size, table.key_of_cell(cell));
-            let moved = Self::counted(table, new_size, layout.align(), |new| {
+            let moved = self.counted(table, new_size, layout.align(), |new| {
                 self.heap
                     .realloc(block, trailer::extended(layout), new.size())
             });

@@ -7,7 +7,13 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 
 /// Bytes in a trailer.
-pub(super) const LEN: usize = size_of::<u32>();
+pub(super) const LEN: usize = GAP + size_of::<u32>();
+
+/// Bytes in front of the cell's number.
+#[cfg(feature = "checked")]
+const GAP: usize = crate::checked::label::LABEL_BYTES;
+#[cfg(not(feature = "checked"))]
+const GAP: usize = 0;
 
 /// The layout that the heap is asked for, unless that is too large to be one.
 #[inline(always)]
@@ -31,7 +37,7 @@ pub(super) unsafe fn extended(layout: Layout) -> Layout {
 #[inline(always)]
 pub(super) unsafe fn write(block: NonNull<u8>, size: usize, cell: u32) {
     // SAFETY: the caller's promise.
-    unsafe { block.add(size).cast::<u32>().write_unaligned(cell) }
+    unsafe { block.add(size + GAP).cast::<u32>().write_unaligned(cell) }
 }
 
 /// # Safety
@@ -39,5 +45,5 @@ pub(super) unsafe fn write(block: NonNull<u8>, size: usize, cell: u32) {
 #[inline(always)]
 pub(super) unsafe fn read(block: NonNull<u8>, size: usize) -> u32 {
     // SAFETY: the caller's promise.
-    unsafe { block.add(size).cast::<u32>().read_unaligned() }
+    unsafe { block.add(size + GAP).cast::<u32>().read_unaligned() }
 }

@@ -1,0 +1,441 @@
+//! The feature `checked`: each misuse through each kind of heap, and programs that have none.
+#![cfg(unix)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::{Cell, RefCell};
+use std::panic::{self, AssertUnwindSafe};
+use std::ptr::NonNull;
+use std::sync::{Mutex, PoisonError};
+
+use runheap::MisuseKind::{self, *};
+use runheap::tags::{ByOwner, Context, Tag, Tagged, Tags};
+use runheap::{
+    Corruption, CpuSlot, Cpus, Heap, HeapCell, LockedHeap, Misuse, SmpHeap, Spin, Stats,
+};
+use runheap_arch::hosted::{HostedHeap, Mmap, Mprotect};
+
+/// The sizes that an unchecked heap would cache, put in slabs, pad, and cut as they are.
+const SIZES: [usize; 6] = [1, 24, 64, 1000, 20_000, 3 << 20];
+
+thread_local! {
+    static REPORTS: RefCell<Vec<Misuse>> = const { RefCell::new(Vec::new()) };
+    static SCOPE: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The handler and `HostedHeap` are the whole process's, so tests take turns with them.
+static TURN: Mutex<()> = Mutex::new(());
+
+fn turn() -> impl Drop {
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    runheap::set_misuse_handler(Some(|misuse| {
+        REPORTS.with_borrow_mut(|all| all.push(*misuse))
+    }));
+    turn
+}
+
+#[track_caller]
+fn reported(kind: MisuseKind, address: *mut u8) -> Misuse {
+    let reports = REPORTS.take();
+    let seen: Vec<_> = reports.iter().map(|it| (it.kind, it.address)).collect();
+    assert_eq!(seen, [(kind, address.addr())]);
+    reports[0]
+}
+
+struct OneSlot(CpuSlot);
+
+// SAFETY: each heap that has one is used by one thread, which has no handlers.
+unsafe impl Cpus for OneSlot {
+    fn with_slot<T>(&self, f: impl FnOnce(Option<&CpuSlot>) -> T) -> T {
+        f(Some(&self.0))
+    }
+}
+
+trait Subject: GlobalAlloc {
+    /// Empties the quarantine, and gives pages back.
+    fn purge(&self);
+    fn audit(&self) -> (Stats, Result<(), Corruption>);
+}
+
+macro_rules! subject {
+    ($type:ty, $this:ident => $heap:expr) => {
+        impl Subject for $type {
+            fn purge(&self) {
+                let $this = self;
+                $heap.purge();
+            }
+            fn audit(&self) -> (Stats, Result<(), Corruption>) {
+                let $this = self;
+                let stats = $heap.stats();
+                (stats, $heap.check())
+            }
+        }
+    };
+}
+
+subject!(HeapCell, this => this.borrow_mut());
+subject!(LockedHeap, this => this);
+subject!(LockedHeap<Spin, Mprotect, Mmap>, this => this);
+subject!(SmpHeap<OneSlot>, this => this);
+subject!(HostedHeap, this => this);
+
+fn bare(bytes: usize) -> Heap {
+    Heap::from_slice(Box::leak(Box::new_uninit_slice(bytes)))
+}
+
+fn locked(bytes: usize) -> LockedHeap {
+    let heap = LockedHeap::empty();
+    *heap.lock() = bare(bytes);
+    heap
+}
+
+fn smp(bytes: usize) -> SmpHeap<OneSlot> {
+    let heap = SmpHeap::new(OneSlot(CpuSlot::new()));
+    let region = Box::leak(Box::<[u8]>::new_uninit_slice(bytes));
+    // SAFETY: the region is leaked, and so the heap's alone.
+    unsafe { heap.add_region(region.as_mut_ptr().cast(), bytes) }.unwrap();
+    heap
+}
+
+/// Runs `test` on each kind of heap, which must be sound and empty afterwards.
+fn on_each_heap(test: impl Fn(&dyn Subject)) {
+    const BYTES: usize = 32 << 20;
+    let _turn = turn();
+    // SAFETY: `Mprotect` governs what `Mmap` maps. A read of a volatile page then faults.
+    let guarded = unsafe { LockedHeap::<Spin, _, _>::with_parts(Mprotect, Mmap::new()) };
+    let heaps: [&dyn Subject; 5] = [
+        &HeapCell::new(bare(BYTES)),
+        &locked(BYTES),
+        &smp(BYTES),
+        &guarded,
+        &HostedHeap::new(),
+    ];
+    for heap in heaps {
+        test(heap);
+        let (stats, verdict) = heap.audit();
+        assert_eq!(
+            (stats.live_bytes, verdict, REPORTS.take()),
+            (0, Ok(()), vec![])
+        );
+        heap.purge();
+    }
+}
+
+fn layout(size: usize) -> Layout {
+    Layout::from_size_align(size, 8).unwrap()
+}
+
+/// Runs `test` on a live block of each size in each heap. Its neighbours stay live.
+fn on_each_block(test: impl Fn(&dyn Subject, *mut u8, Layout)) {
+    on_each_heap(|heap| {
+        for layout in SIZES.map(layout) {
+            // The first block is cut down from a long one, so that the others come right after it.
+            // SAFETY: the sizes are not zero, and each block is freed once, with its layout.
+            unsafe {
+                let whole = self::layout(3 * layout.size() + 1024);
+                let below = heap.alloc(whole);
+                let below = heap.realloc(below, whole, layout.size());
+                let [block, above] = [(); 2].map(|()| heap.alloc(layout));
+                block.write_bytes(1, layout.size());
+                test(heap, block, layout);
+                heap.dealloc(below, layout);
+                heap.dealloc(above, layout);
+            }
+            heap.purge();
+        }
+    });
+}
+
+#[test]
+fn a_double_free_is_caught_in_quarantine_and_long_after() {
+    // SAFETY: the heap turns each misuse away, and the block is freed once.
+    on_each_block(|heap, block, layout| unsafe {
+        heap.dealloc(block, layout);
+        heap.dealloc(block, layout);
+        assert_eq!(
+            reported(DoubleFree, block).block,
+            Some((block.addr(), layout))
+        );
+        heap.purge();
+        assert!(heap.realloc(block, layout, 9).is_null());
+        reported(DoubleFree, block);
+        let deep = block.add((layout.size() / 2) & !15);
+        heap.dealloc(deep, layout);
+        reported(DoubleFree, deep);
+    });
+}
+
+#[test]
+fn foreign_and_interior_pointers_are_caught() {
+    // SAFETY: the heap turns each misuse away, and the block is freed once.
+    on_each_block(|heap, block, layout| unsafe {
+        let mut local = [0u8; 64];
+        for foreign in [local.as_mut_ptr(), 16 as *mut u8, !15usize as *mut u8] {
+            heap.dealloc(foreign, layout);
+            reported(ForeignPointer, foreign);
+        }
+        for offset in [1, layout.size() / 2, layout.size()].map(|offset| offset.max(1)) {
+            heap.dealloc(block.add(offset), layout);
+            let misuse = reported(InteriorPointer, block.add(offset));
+            assert_eq!(misuse.block, Some((block.addr(), layout)));
+        }
+        heap.dealloc(block, layout);
+    });
+}
+
+#[test]
+fn a_wrong_size_or_alignment_is_caught() {
+    // SAFETY: the heap turns each misuse away, and the block is freed once.
+    on_each_block(|heap, block, own| unsafe {
+        for wrong in [
+            layout(own.size() + 1),
+            layout(1 << 30),
+            own.align_to(16).unwrap(),
+        ] {
+            heap.dealloc(block, wrong);
+            assert_eq!(reported(WrongLayout, block).given, Some(wrong));
+        }
+        heap.dealloc(block, own);
+    });
+}
+
+#[test]
+fn a_write_one_byte_outside_a_block_is_caught() {
+    // SAFETY: the bytes are in the heap's region, and are put back before the block is freed.
+    on_each_block(|heap, block, layout| unsafe {
+        let end = block.add(layout.size());
+        for (byte, kind, address) in [
+            (end, WritePastEnd, end),
+            (block.sub(1), WriteBeforeStart, block),
+        ] {
+            *byte ^= 1;
+            assert!(heap.audit().1.is_err());
+            heap.dealloc(block, layout);
+            reported(kind, address);
+            *byte ^= 1;
+        }
+        heap.dealloc(block, layout);
+    });
+}
+
+#[test]
+fn a_write_after_free_is_caught_by_the_next_request_or_before_reuse() {
+    // SAFETY: the freed block is in quarantine, so its bytes are resident.
+    on_each_block(|heap, block, own| unsafe {
+        heap.dealloc(block, own);
+        *block = 0;
+        let next = heap.alloc(layout(1));
+        reported(WriteAfterFree, block);
+        let last = block.add(own.size() - 1);
+        *last = 0;
+        assert_eq!(heap.audit().1.unwrap_err().address, last.addr());
+        heap.purge();
+        heap.dealloc(next, layout(1));
+        reported(WriteAfterFree, last);
+    });
+}
+
+#[test]
+fn a_broken_free_list_is_caught_before_it_is_followed_and_is_rebuilt() {
+    const HEADER: usize = if usize::BITS == 64 { 48 } else { 32 };
+    for (word, junk) in [(0, 0x4141_4140), (1, 0), (1, usize::MAX), (2, 32), (2, !15)] {
+        // SAFETY: the words are the head of a free run, which is resident.
+        on_each_block(|heap, block, layout| unsafe {
+            heap.dealloc(block, layout);
+            heap.purge();
+            block.sub(HEADER).cast::<usize>().add(word).write(junk);
+            let again = heap.alloc(layout);
+            reported(BrokenFreeList, block.sub(HEADER));
+            assert_eq!(heap.audit().1, Ok(()));
+            heap.dealloc(again, layout);
+        });
+    }
+}
+
+fn churn(heap: &dyn Subject, size_bits: u32) {
+    let mut rng = fastrand::Rng::with_seed(size_bits.into());
+    let mut live: Vec<(*mut u8, Layout)> = Vec::new();
+    let mut met = 0;
+    // SAFETY: each block is used within its size, and freed once with its layout.
+    unsafe {
+        let holds =
+            |block: *mut u8, len, byte| std::slice::from_raw_parts(block, len) == vec![byte; len];
+        for step in 0..3000 {
+            let bits = rng.u32(1..size_bits);
+            let size = rng.usize(1..=1 << bits);
+            let (block, layout) = if live.len() < rng.usize(1..100) {
+                let layout = Layout::from_size_align(size, 1 << rng.u32(..size_bits)).unwrap();
+                let block = heap.alloc_zeroed(layout);
+                assert!(block.is_null() || holds(block, size, 0));
+                (block, layout)
+            } else {
+                let (block, old) = live.swap_remove(rng.usize(..live.len()));
+                assert!(holds(block, old.size(), old.size() as u8));
+                let moved = heap.realloc(block, old, size);
+                assert!(!moved.is_null() || size > old.size());
+                let new = Layout::from_size_align(size, old.align()).unwrap();
+                let (block, layout) = if moved.is_null() {
+                    (block, old)
+                } else {
+                    (moved, new)
+                };
+                assert!(holds(block, size.min(old.size()), old.size() as u8));
+                (block, layout)
+            };
+            if !block.is_null() {
+                met += 1;
+                assert!(block.addr().is_multiple_of(layout.align()));
+                block.write_bytes(layout.size() as u8, layout.size());
+                live.push((block, layout));
+            }
+            if rng.u8(..3) == 0 && !live.is_empty() {
+                let (block, layout) = live.swap_remove(rng.usize(..live.len()));
+                heap.dealloc(block, layout);
+            }
+            if step % 500 == 0 {
+                assert_eq!(heap.audit().1, Ok(()));
+                heap.purge();
+            }
+        }
+        live.into_iter()
+            .for_each(|(block, layout)| heap.dealloc(block, layout));
+    }
+    let (stats, verdict) = heap.audit();
+    assert_eq!(
+        (stats.live_bytes, stats.live_blocks, verdict),
+        (0, 0, Ok(()))
+    );
+    assert!(met > 500 && REPORTS.take().is_empty());
+}
+
+#[test]
+fn correct_programs_get_no_report_in_heaps_large_or_small() {
+    on_each_heap(|heap| churn(heap, 17));
+    let _turn = turn();
+    for (bytes, size_bits) in [(512, 6), (4096, 9), (100_000, 14)] {
+        churn(&HeapCell::new(bare(bytes)), size_bits);
+        churn(&locked(bytes), size_bits);
+        churn(&smp(bytes), size_bits);
+    }
+}
+
+#[test]
+fn the_stated_region_and_the_stated_largest_block_are_enough() {
+    for (size, align) in [(0, 1), (100, 8), (4096, 4096), (1, 1 << 16)] {
+        let wanted = Layout::from_size_align(size, align).unwrap();
+        let mut heap = bare(runheap::region_size_for(wanted).unwrap());
+        let block = heap.allocate(wanted).unwrap();
+        // SAFETY: it is live, and of this layout.
+        unsafe { heap.deallocate(block, wanted) };
+        assert!(
+            heap.allocate(layout(heap.stats().largest_free_bytes))
+                .is_ok()
+        );
+    }
+}
+
+#[test]
+fn a_free_that_cannot_wait_is_vetted_now_or_later() {
+    let _turn = turn();
+    let heap = smp(1 << 16);
+    let [first, second] = [(); 2].map(|()| heap.allocate_nowait(layout(3)).unwrap());
+    // SAFETY: the heap is thawed by the thread that froze it, and turns the misuse away.
+    unsafe {
+        heap.freeze();
+        heap.deallocate_nowait(first, layout(3));
+        heap.thaw(false);
+        heap.deallocate_nowait(second, layout(3));
+        heap.deallocate_nowait(second, layout(3));
+    }
+    reported(DoubleFree, second.as_ptr());
+    assert_eq!((heap.stats().live_bytes, heap.check()), (0, Ok(())));
+}
+
+#[test]
+fn by_default_a_misuse_panics_with_the_lock_released() {
+    let _turn = turn();
+    runheap::set_misuse_handler(None);
+    for heap in [&locked(4096) as &dyn Subject, &smp(4096)] {
+        // SAFETY: the heap turns the second free away.
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| unsafe {
+            let block = heap.alloc(layout(8));
+            heap.dealloc(block, layout(8));
+            heap.dealloc(block, layout(8));
+        }));
+        let message = outcome.unwrap_err().downcast::<String>().unwrap();
+        assert!(message.starts_with("heap misuse: double free at 0x"));
+        assert_eq!(heap.audit().1, Ok(()));
+    }
+    static HEAP: LockedHeap = LockedHeap::empty();
+    runheap::set_misuse_handler(Some(|_| SCOPE.set(usize::from(!HEAP.is_locked()))));
+    // SAFETY: the heap turns the pointer away.
+    unsafe { HEAP.dealloc(NonNull::dangling().as_ptr(), layout(1)) };
+    assert_eq!(SCOPE.take(), 1);
+}
+
+struct Threads;
+
+// SAFETY: neither method unwinds.
+unsafe impl Context for Threads {
+    fn scope_word() -> usize {
+        SCOPE.get()
+    }
+    fn set_scope_word(word: usize) {
+        SCOPE.set(word);
+    }
+}
+
+static TAGS: Tags<Threads, ByOwner> = Tags::new();
+
+#[test]
+fn a_report_names_the_owner_of_a_tagged_block() {
+    let _turn = turn();
+    let heap = Tagged::new(locked(1 << 16), &TAGS);
+    let _scope = TAGS.enter(Tag::new().origin("net").kind("packet"));
+    let names = |kind, address| {
+        let misuse = reported(kind, address);
+        assert_eq!(
+            (misuse.owner(), misuse.block.unwrap().1),
+            (Some("net/packet"), layout(40))
+        );
+    };
+    // SAFETY: the heap turns each misuse away, and the stray writes stay in its region.
+    unsafe {
+        let block = heap.realloc(heap.alloc(layout(20)), layout(20), 40);
+        let block = heap.realloc(block, layout(40), 40);
+        heap.dealloc(block, layout(1 << 40));
+        names(WrongLayout, block);
+        heap.dealloc(block, layout(40));
+        heap.dealloc(block, layout(40));
+        names(DoubleFree, block);
+        *block = 0;
+        let other = heap.alloc(layout(40));
+        names(WriteAfterFree, block);
+        other.write_bytes(0, 80);
+        heap.dealloc(other, layout(40));
+        names(WritePastEnd, other.add(40));
+
+        let unchecked = Tagged::new(System, &TAGS);
+        let block = unchecked.realloc(unchecked.alloc(layout(20)), layout(20), 40);
+        assert_eq!(
+            unchecked
+                .owner_of(NonNull::new(block).unwrap(), layout(40))
+                .unwrap()
+                .origin,
+            "net"
+        );
+        unchecked.dealloc(block, layout(40));
+    }
+}
+
+#[test]
+fn a_pool_keeps_its_tag_in_any_scope() {
+    let _turn = turn();
+    let heap = Tagged::new(locked(1 << 16), &TAGS);
+    let under = heap.under(Tag::new().origin("parser"));
+    let pool = runheap::Pool::new(&under).unwrap();
+    let _scope = TAGS.enter(Tag::new().origin("other"));
+    pool.alloc([0u8; 9000]).unwrap();
+    let mut groups = TAGS.histograms(runheap::tags::Query::new()).unwrap();
+    let parser = groups.find(|group| group.holder == "parser").unwrap();
+    assert_eq!(parser.bytes as u128, pool.stats().reserved_bytes as u128);
+}
