@@ -4,6 +4,7 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::hint::black_box;
 
 use allocator_api2::alloc::Allocator;
+use allocator_api2::boxed::Box;
 use allocator_api2::vec::Vec;
 use runheap::{AllocError, FirmwareHeap, TlsfHeap};
 use runheap_guest::test;
@@ -79,6 +80,15 @@ fn a_vector_lives_and_fails_in_its_own_heap() {
     numbers.shrink_to_fit();
     assert_eq!(heap.used(), 32);
     assert!(black_box(numbers).into_iter().eq(0..8));
+    assert_eq!((heap.used(), heap.check()), (0, Ok(())));
+}
+
+#[test]
+fn boxes_of_no_bytes_leave_the_heap_alone() {
+    let heap = heap_of(1024);
+    drop(Box::new_in((), &heap));
+    drop(Vec::<u32, _>::new_in(&heap).into_boxed_slice());
+    drop(Vec::<u32, _>::with_capacity_in(8, &heap).into_boxed_slice());
     assert_eq!((heap.used(), heap.check()), (0, Ok(())));
 }
 
