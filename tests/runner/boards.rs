@@ -99,6 +99,19 @@ fn a_panic_has_its_message_and_a_backtrace() {
 }
 
 #[test]
+fn no_word_of_a_kernels_path_is_taken_for_an_argument() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("do not fail now");
+    for board in BOARDS {
+        fs::copy(kernel(board, "faults"), &path).unwrap();
+        let boot = ["--board", board, "boot", path.to_str().unwrap()];
+        runheap(&boot).exits(0);
+        let run = runheap(&boot).arg("panic=this,that").exits(1);
+        run.says(&["told to say this,that"]);
+    }
+}
+
+#[test]
 fn a_fault_has_its_cause_and_a_backtrace_from_the_instruction() {
     for (board, argument, cause) in [
         ("cortex-m3", "write=0", "access to protected memory at 0x0"),

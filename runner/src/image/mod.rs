@@ -180,6 +180,13 @@ impl Image {
         if self.cortex == Some(Cortex::M4) {
             add("-machine", "mps2-an386".into());
         }
+        // By semihosting QEMU puts the file's path before the command line, with no quotes, so the
+        // kernel would take all but the path's first word for arguments.
+        if self.architecture == Architecture::Arm && self.path.to_string_lossy().contains(' ') {
+            let mut words = OsString::from("arg=kernel,arg=");
+            words.push(double_commas(Path::new(command_line)));
+            add("-semihosting-config", words);
+        }
         // Bootloaders set video modes, and kernels made for them write to the screen.
         if !matches!(self.format, Format::Elf) {
             add("-vga", "std".into());
