@@ -43,6 +43,9 @@ impl<P: Platform> Profiler<P> {
     /// so while the timer runs the answer is always yes: ask other sources first.
     ///
     /// It takes no lock, allocates nothing, and needs some 2 KiB of stack.
+    ///
+    /// Calls on one CPU must not nest, or they garble its ring. The return from any exception
+    /// within an NMI handler lets the next NMI in, so a handler that can fault has to guard this.
     pub fn on_nmi(&self, at: Interrupted) -> bool {
         if self.timer_is_running.load(Acquire) {
             self.record(at);
