@@ -1,7 +1,7 @@
 //! The [PMU](crate::pmu) and the [profiler](crate::profiler), on the machine that this crate boots.
 
 use spin::Once;
-use spin::mutex::SpinMutex;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::apic::Register;
 use super::cpu::{self, CpuId, Hotplug};
@@ -40,11 +40,11 @@ pub fn profiler() -> &'static Profiler<Pc> {
 /// If there is no room for an NMI handler or a hotplug handler.
 pub fn profile<T>(config: Config, work: impl FnOnce() -> T) -> Result<T, Error> {
     let session = profiler().set_up(config)?;
-    *SESSION.lock() = Some(session);
+    *lock_session() = Some(session);
     let hotplug = cpu::on_hotplug(follow).expect("the profiler needs a hotplug handler");
     let result = with_session(Session::start).map(|()| work());
     drop(hotplug);
-    let session = SESSION.lock().take();
+    let session = lock_session().take();
     session.map_or(Ok(()), Session::send).and(result)
 }
 
@@ -61,9 +61,13 @@ pub fn flush() -> Result<(), Error> {
 fn with_session(
     step: impl FnOnce(&mut Session<'static, Pc>) -> Result<(), Error>,
 ) -> Result<(), Error> {
+    lock_session().as_mut().map_or(Ok(()), step)
+}
+
+fn lock_session() -> SpinMutexGuard<'static, Option<Session<'static, Pc>>> {
     loop {
         match SESSION.try_lock() {
-            Some(mut session) => return session.as_mut().map_or(Ok(()), step),
+            Some(session) => return session,
             // The holder may be waiting for this CPU to take a call.
             None => super::calls::relax(),
         }
