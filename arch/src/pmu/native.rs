@@ -16,6 +16,9 @@ const INTERRUPT_GATE: u128 = 0x8e00 << 32;
 /// It needs no help from the kernel's exception handlers. For the length of one access it masks
 /// interrupts, and loads a copy of the kernel's exception gates in which a general protection fault
 /// leads back to the caller. That path has no `iretq`, so in an NMI handler NMIs stay blocked.
+///
+/// The table that the CPU has loaded must be mapped, unless it is empty or at address 0, where the
+/// firmware leaves it. So if your loader leaves one of its own, load yours first.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NativeMsrs;
 
@@ -43,9 +46,14 @@ unsafe fn access(msr: u32, value: Option<u64>) -> Result<u64, Fault> {
     }
 
     let mut gates = [0_u128; EXCEPTIONS];
-    let present = (usize::from(kernels.limit) + 1) / size_of::<u128>();
+    let present = match kernels.base.is_null() {
+        // The kernel has loaded none. This is real mode's table, or the one from reset.
+        true => 0,
+        false => (usize::from(kernels.limit) + 1) / size_of::<u128>(),
+    };
     for (vector, gate) in gates.iter_mut().enumerate().take(present) {
-        // SAFETY: the gate is within the limit of the table that the CPU itself reads.
+        // SAFETY: the gate is within the limit of the table that the CPU itself reads, which is
+        // not at null.
         *gate = unsafe { kernels.base.add(vector).read_unaligned() };
     }
     gates[GENERAL_PROTECTION] = INTERRUPT_GATE | u128::from(code_segment) << 16;
