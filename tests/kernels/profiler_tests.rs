@@ -5,16 +5,25 @@
 
 use core::arch::asm;
 use core::hint::spin_loop;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use runheap::LockedHeap;
 use runheap_arch::pmu::{Error, Fault, Msrs, NativeMsrs};
-use runheap_arch::profiler::{Config, Session, Tally};
-use runheap_arch::x86_64::profiling::{Pc, profile, profiler};
+use runheap_arch::profiler::{Config, Platform, Session, Tally};
+use runheap_arch::x86_64::profiling::{Pc, flush, profile, profiler};
 use runheap_arch::x86_64::{cpu, interrupts};
 use runheap_arch::{Boot, IrqSpin};
 use runheap_guest::test;
 use spin::Mutex;
+use x86_64::VirtAddr;
+use x86_64::instructions::interrupts::without_interrupts;
+use x86_64::instructions::tables::{lidt, sidt};
+use x86_64::instructions::tlb;
+use x86_64::structures::DescriptorTablePointer;
+use x86_64::structures::paging::{FrameAllocator, Mapper, Page, PageTableFlags as Flags, Size4KiB};
+
+const EFER: u32 = 0xc000_0080;
+const LONG_MODE_ACTIVE: u64 = 1 << 10;
 
 #[global_allocator]
 static HEAP: LockedHeap<IrqSpin> = LockedHeap::with_lock();
@@ -110,6 +119,38 @@ fn a_bad_frame_pointer_ends_the_stack_without_a_fault() {
 }
 
 #[test]
+fn a_page_that_another_cpu_unmaps_during_a_stack_walk_does_not_fault() {
+    let mut boot = BOOT.lock().take().unwrap();
+    boot.start_cpus().unwrap();
+    let address = VirtAddr::new(0x4444_0000_0000);
+    let page = Page::<Size4KiB>::containing_address(address);
+    let frame = boot.frames.allocate_frame().unwrap();
+    let memory = Mutex::new((&mut boot.page_table, &mut boot.frames));
+    let is_done = AtomicBool::new(false);
+    boot.cpus.run_on_each(|| {
+        if cpu::current().index() == 0 {
+            let (mut changes, mut was_mapped) = (0, false);
+            while changes < 100 {
+                tlb::flush(address);
+                let word = (profiler().pmu().machine()).read_word(address.as_u64() as usize);
+                changes += usize::from(word.is_some() != was_mapped);
+                was_mapped = word.is_some();
+            }
+            is_done.store(true, Relaxed);
+            return;
+        }
+        let (tables, frames) = &mut *memory.lock();
+        while !is_done.load(Relaxed) {
+            let flags = Flags::PRESENT | Flags::NO_EXECUTE;
+            // SAFETY: the frame and the page are unused.
+            let mapped = unsafe { tables.map_to(page, frame, flags, *frames) };
+            mapped.unwrap().ignore();
+            tables.unmap(page).unwrap().1.ignore();
+        }
+    });
+}
+
+#[test]
 fn a_cpu_that_has_not_started_is_left_alone_and_one_that_comes_or_goes_is_followed() {
     let mut boot = BOOT.lock().take().unwrap();
     let second = cpu::possible().nth(1).expect("this test needs --cpus 2");
@@ -129,6 +170,33 @@ fn a_cpu_that_has_not_started_is_left_alone_and_one_that_comes_or_goes_is_follow
 }
 
 #[test]
+fn a_profile_can_end_with_interrupts_masked_while_another_cpu_flushes() {
+    let mut boot = BOOT.lock().take().unwrap();
+    boot.start_cpus().unwrap();
+    let (working, flushing) = (AtomicBool::new(false), AtomicBool::new(false));
+    let wait_for = |flag: &AtomicBool| {
+        while !flag.load(Relaxed) {
+            spin_loop();
+        }
+    };
+    let work = || {
+        working.store(true, Relaxed);
+        wait_for(&flushing);
+        // Time for the flush to take the session, and to wait for this CPU.
+        (0..20_000).for_each(|_| spin_loop());
+    };
+    boot.cpus.run_on_each(|| match cpu::current().index() {
+        0 => without_interrupts(|| profile(on_timer(), work)).unwrap(),
+        _ => {
+            wait_for(&working);
+            flushing.store(true, Relaxed);
+            flush().unwrap();
+        }
+    });
+    assert!(profiler().set_up(on_timer()).is_ok());
+}
+
+#[test]
 fn a_timer_rate_out_of_range_is_refused() {
     for hertz in [0, 18, 10_001] {
         let mut config = on_timer();
@@ -141,10 +209,8 @@ fn a_timer_rate_out_of_range_is_refused() {
 fn an_msr_that_faults_is_an_error_and_the_kernel_keeps_its_handlers() {
     /// Its upper half is reserved, and it does nothing while protection keys are off.
     const PKRS: u32 = 0x6e1;
-    const EFER: u32 = 0xc000_0080;
-    const LONG_MODE_ACTIVE: u64 = 1 << 10;
 
-    let table = || x86_64::instructions::tables::sidt().base;
+    let table = || sidt().base;
     let before = table();
     let mut session = profiler().set_up(on_timer()).unwrap();
     session.start().unwrap();
@@ -156,4 +222,21 @@ fn an_msr_that_faults_is_an_error_and_the_kernel_keeps_its_handlers() {
         assert_ne!(NativeMsrs.read(EFER).unwrap() & LONG_MODE_ACTIVE, 0);
     }
     assert_eq!(table(), before);
+}
+
+#[test]
+fn an_msr_can_be_read_before_the_kernel_has_loaded_its_gates() {
+    let firmwares = DescriptorTablePointer {
+        base: VirtAddr::zero(),
+        limit: 0x3ff,
+    };
+    let ours = sidt();
+    // SAFETY: interrupts are masked and no timer runs, so nothing uses the table until it is back.
+    let efer = unsafe {
+        lidt(&firmwares);
+        let efer = NativeMsrs.read(EFER);
+        lidt(&ours);
+        efer
+    };
+    assert_ne!(efer.unwrap() & LONG_MODE_ACTIVE, 0);
 }
