@@ -202,3 +202,7 @@ via_global_alloc!(
 via_global_alloc!(
     [C: crate::Cpus, A: crate::Advice + Send, S: crate::Source + Sync] crate::SmpHeap<C, A, S>
 );
+#[cfg(feature = "critical-section")]
+via_global_alloc!([] crate::FirmwareHeap);
+#[cfg(feature = "critical-section")]
+via_global_alloc!([const N: usize] crate::StaticHeap<N>);

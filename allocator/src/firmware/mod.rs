@@ -9,8 +9,6 @@
 //! - **Exclusive**: `heap` is used only in a critical section, and while `busy` is set, which turns
 //!   away the handlers that no critical section holds back.
 
-#[cfg(feature = "allocator-api2")]
-mod api2;
 mod fixed;
 
 use core::alloc::{GlobalAlloc, Layout};

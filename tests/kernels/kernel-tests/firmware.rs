@@ -65,6 +65,7 @@ fn the_least_static_heap_serves_its_first_call_from_itself() {
     assert!(block.addr().wrapping_sub((&raw const TINY).addr()) < size_of_val(&TINY));
     // SAFETY: the block was just allocated with this layout.
     unsafe { TINY.dealloc(block, layout) };
+    assert_eq!(*Box::new_in(7, &TINY), 7);
     assert_eq!((TINY.used(), TINY.stats().regions), (0, 1));
 }
 
