@@ -17,7 +17,7 @@ fn heap(bytes: usize) -> LockedHeap {
 }
 
 fn small(heap: &LockedHeap) -> Pool<'_, LockedHeap> {
-    Pool::with_sizes(heap, PoolSizes::new().first_block(100)).unwrap()
+    Pool::with_sizes(heap, PoolSizes::new().first_block(100).max_block(8192)).unwrap()
 }
 
 fn take<H: GlobalAlloc>(pool: &Pool<'_, H>, size: usize) -> NonNull<u8> {

@@ -53,11 +53,11 @@ impl PoolSizes {
     /// The longest block that has a `Layout`.
     const MAX: usize = isize::MAX as usize & !(UNIT - 1);
 
-    /// A first block of 8 KiB, and a cap of 8 KiB.
+    /// A first block of 8 KiB, and a cap of 64 KiB.
     pub const fn new() -> Self {
         Self {
             first: 8 << 10,
-            max: 8 << 10,
+            max: 64 << 10,
         }
     }
 
@@ -144,7 +144,7 @@ pub struct Pool<'heap, H: GlobalAlloc + ?Sized = dyn GlobalAlloc + Sync, T = Unt
 unsafe impl<H: GlobalAlloc + Sync + ?Sized, T: Send> Send for Pool<'_, H, T> {}
 
 impl<'heap, H: GlobalAlloc + ?Sized> Pool<'heap, H> {
-    /// A pool whose blocks have 8 KiB.
+    /// A pool whose blocks start at 8 KiB, and grow to 64 KiB.
     ///
     /// # Errors
     /// If the heap has no room for the first.
