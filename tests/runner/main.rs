@@ -12,6 +12,7 @@ mod foreign;
 mod guide;
 mod harness;
 mod images;
+mod pools;
 #[cfg(target_os = "linux")]
 mod process;
 mod profiling;

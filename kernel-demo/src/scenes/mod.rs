@@ -3,6 +3,7 @@
 mod advice;
 mod play;
 mod pmu;
+mod pools;
 mod profile;
 mod smp;
 mod tags;
@@ -19,6 +20,7 @@ const SCENES: &[(&str, Scene)] = &[
     ("smp", smp::run),
     ("advice", advice::run),
     ("tags", tags::run),
+    ("pools", pools::run),
     ("pmu", pmu::run),
     ("profile", profile::run),
 ];

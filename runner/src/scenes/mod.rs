@@ -3,6 +3,7 @@
 mod advice;
 mod needs;
 mod pmu;
+mod pools;
 mod profile;
 mod smp;
 mod tags;
@@ -29,6 +30,7 @@ pub(crate) const SCENES: &[Scene] = &[
     smp::SCENE,
     advice::SCENE,
     tags::SCENE,
+    pools::SCENE,
     pmu::SCENE,
     profile::SCENE,
 ];

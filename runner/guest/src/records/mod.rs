@@ -6,6 +6,7 @@
 pub mod advice;
 pub mod heap_map;
 pub mod pmu;
+pub mod pools;
 pub mod profile;
 pub mod smp;
 pub mod tags;
