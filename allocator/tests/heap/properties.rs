@@ -18,6 +18,16 @@ fn breathe(model: &mut Model<impl Subject>, rng: &mut Rng, mix: Mix) {
     });
 }
 
+fn take_every_run(model: &mut Model) {
+    while let size @ 1.. = model.stats().largest_free_bytes {
+        model.apply(Op::Allocate {
+            size,
+            align_log2: 0,
+            via: Via::Allocate,
+        });
+    }
+}
+
 #[test]
 fn tiny_heaps_hold_at_every_length_and_alignment() {
     for_seeds(1, |rng| {
@@ -75,14 +85,30 @@ fn slabs_and_padded_blocks_hold_with_no_byte_to_spare() {
     for_seeds(8, |rng| {
         let mut model = Model::plain(rng.usize(..), 8 * MIB + 8, 0);
         model.run(rng, Mix::up_to(16 * KIB).allocating(70), 1200);
-        while let size @ 1.. = model.stats().largest_free_bytes {
+        take_every_run(&mut model);
+        model.run(rng, Mix::up_to(16 * KIB).allocating(80), 1500);
+        model.finish(rng);
+    });
+}
+
+#[test]
+fn heaps_that_pad_blocks_of_a_mebibyte_hold_while_roomy_and_then_full() {
+    for_seeds(2, |rng| {
+        let mut model = Model::plain(rng.usize(..), 128 * MIB + 8, 0);
+        // Frees earn the padding, and bursts of small blocks earn slabs.
+        for _ in 0..400 {
             model.apply(Op::Allocate {
-                size,
-                align_log2: 0,
+                size: rng.usize(16 * KIB..=MIB),
+                align_log2: rng.u8(..=6),
                 via: Via::Allocate,
             });
+            model.run(rng, Mix::up_to(MIB).allocating(10), 1);
         }
-        model.run(rng, Mix::up_to(16 * KIB).allocating(80), 1500);
+        model.run(rng, Mix::up_to(256).allocating(70), 600);
+        model.run(rng, Mix::up_to(MIB).allocating(50), 600);
+        assert!(model.stats().live_bytes < 64 * MIB, "it is not roomy");
+        take_every_run(&mut model);
+        model.run(rng, Mix::up_to(MIB).allocating(80), 600);
         model.finish(rng);
     });
 }
