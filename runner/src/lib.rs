@@ -32,6 +32,8 @@ use clap::Parser;
 use crate::cli::Cli;
 use crate::commands::{Failed, Report};
 use crate::console::Console;
+#[cfg(fuzzing)]
+pub use crate::guest::fuzz::serial as fuzz_serial;
 #[doc(hidden)]
 pub use crate::report::draw as draw_report;
 

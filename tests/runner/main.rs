@@ -14,6 +14,8 @@ mod harness;
 mod images;
 mod pools;
 #[cfg(target_os = "linux")]
+mod noise;
+#[cfg(target_os = "linux")]
 mod process;
 mod profiling;
 #[cfg(unix)]

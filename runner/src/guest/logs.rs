@@ -4,14 +4,16 @@ use std::panic::{self, AssertUnwindSafe};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-use defmt_decoder::{DecodeError, Encoding, Locations, Table};
+use defmt_decoder::{Encoding, Locations, Table};
 
+use super::log_bounds::{Bounds, Unfit};
 use super::symbols::short_path;
 use crate::console::Console;
 
 /// A kernel's format strings, and where each stands in its source.
 pub(super) struct LogTable {
     table: Table,
+    bounds: Bounds,
     locations: Locations,
 }
 
@@ -26,11 +28,20 @@ pub(super) enum Extent {
 impl LogTable {
     /// `None` if the kernel does not use defmt.
     pub(super) fn parse(elf: &[u8]) -> Result<Option<Self>> {
-        Ok(Table::parse(elf)?.map(|table| Self {
-            // A kernel without full debug information still has its messages.
-            locations: table.get_locations(elf).unwrap_or_default(),
+        let Some(mut logs) = Table::parse(elf)?.map(Self::new).transpose()? else {
+            return Ok(None);
+        };
+        // A kernel without full debug information still has its messages.
+        logs.locations = logs.table.get_locations(elf).unwrap_or_default();
+        Ok(Some(logs))
+    }
+
+    pub(super) fn new(table: Table) -> Result<Self> {
+        Ok(Self {
+            bounds: Bounds::of(&table)?,
+            locations: Locations::new(),
             table,
-        }))
+        })
     }
 
     /// Whether the kernel's `defmt::Encoder` leaves frames as they are, instead of using rzCOBS.
@@ -39,17 +50,17 @@ impl LogTable {
     }
 
     pub(super) fn extent(&self, bytes: &[u8]) -> Extent {
-        let decode = || self.table.decode(bytes).map(|(_, len)| len);
-        match panic::catch_unwind(AssertUnwindSafe(decode)) {
-            Ok(Ok(len)) => Extent::Whole(len),
-            Ok(Err(DecodeError::UnexpectedEof)) => Extent::Incomplete,
+        match self.bounds.measure(bytes) {
+            Ok(len) if self.decode(bytes).is_some() => Extent::Whole(len),
+            Err(Unfit::Incomplete) => Extent::Incomplete,
             _ => Extent::NoFrame,
         }
     }
 
     pub(super) fn decode(&self, bytes: &[u8]) -> Option<Log> {
+        let measured = self.bounds.measure(bytes).ok()?;
         let decode = || {
-            let (frame, _) = self.table.decode(bytes).ok()?;
+            let (frame, _) = self.table.decode(&bytes[..measured]).ok()?;
             let location = self.locations.get(&frame.index());
             Some(Log {
                 level: frame.level().map(|level| level.as_str()),
@@ -104,5 +115,66 @@ impl Log {
                 .as_ref()
                 .map_or_else(|| "\n".into(), |at| format!("  {at}\n")),
         ]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::sample_table;
+    use super::*;
+
+    fn logs() -> LogTable {
+        LogTable::new(sample_table::table(Encoding::Raw)).unwrap()
+    }
+
+    fn message(frame: &[u8]) -> Option<String> {
+        logs().decode(frame).map(|log| log.message)
+    }
+
+    #[test]
+    fn arguments_of_every_type_are_measured_as_the_decoder_reads_them() {
+        let numbers = [&[3, 0][..], &[0; 1 + 2 + 4 + 8 + 16 + 4], b"\x01a\0\0\0"].concat();
+        let frames: [&[u8]; 6] = [
+            b"\x01\0\x02\0\0\0\x08\0\0\x01\x0a\0\x07",
+            b"\x02\0\x09\0\x07\0",
+            &numbers,
+            b"\x04\0\x02\0\0\0hi\x01\0\0\0xabc\x0c\0",
+            b"\x05\0abcdef",
+            b"\x06\0text\xff\x0a\0\x01\x07\0\0\0\x0a\0ok",
+        ];
+        let logs = logs();
+        for frame in frames {
+            assert_eq!(logs.table.decode(frame).unwrap().1, frame.len());
+            let longer = [frame, b"next"].concat();
+            assert!(matches!(logs.extent(&longer), Extent::Whole(len) if len == frame.len()));
+            for cut in 0..frame.len() {
+                assert!(matches!(logs.extent(&frame[..cut]), Extent::Incomplete));
+            }
+        }
+        assert_eq!(message(frames[0]).unwrap(), "[None, Some(7)]");
+    }
+
+    #[test]
+    fn a_slice_that_claims_four_billion_elements_is_no_frame() {
+        for element in [7, 10] {
+            let frame = [1, 0, 0xff, 0xff, 0xff, 0xff, element, 0];
+            assert_eq!(message(&frame), None);
+            assert!(matches!(logs().extent(&frame), Extent::NoFrame));
+        }
+    }
+
+    #[test]
+    fn a_slice_as_long_as_a_frame_can_carry_is_read() {
+        let frame = [&[1, 0, 0, 0x3f, 0, 0, 10, 0][..], &[1; 0x3f00]].concat();
+        assert_eq!(message(&frame).unwrap().len(), 3 * 0x3f00);
+    }
+
+    #[test]
+    fn values_that_nest_or_double_without_end_are_no_frame() {
+        let nested = |format, depth| [&[2, 0][..], &[format, 0].repeat(depth), &[7, 0]].concat();
+        assert_eq!(message(&nested(13, 2)).unwrap(), "((Unit))");
+        assert_eq!(message(&nested(13, 8000)), None);
+        assert_eq!(message(&nested(9, 1)).unwrap(), "Unit and Unit");
+        assert_eq!(message(&nested(9, 50)), None);
     }
 }

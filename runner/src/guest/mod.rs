@@ -10,11 +10,16 @@
 //! Nothing here trusts the guest, and nothing grows with what it sends.
 
 mod frames;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod kernel;
+mod log_bounds;
 mod logs;
 mod plain_defmt;
 mod record;
 mod resets;
+#[cfg(any(test, fuzzing))]
+mod sample_table;
 mod symbols;
 mod verdict;
 

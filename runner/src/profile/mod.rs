@@ -25,6 +25,8 @@ use crate::guest::{RawRecord, Symbols};
 
 /// How many addresses, over all distinct stacks, the runner keeps of one profile.
 const MOST_ADDRESSES: usize = 16 << 20;
+/// What a stack takes beyond its addresses, counted as so many more.
+const STACK_OVERHEAD: usize = 12;
 const MOST_CPUS: usize = 4096;
 
 /// The samples of each stack, by its CPU and its addresses, innermost first.
@@ -74,7 +76,7 @@ impl Collector {
             ensure!(!frames.is_empty(), "the kernel sent an empty sample");
             let len = frames.len();
             *self.stacks.entry((cpu, frames)).or_insert_with(|| {
-                self.addresses += len;
+                self.addresses += len + STACK_OVERHEAD;
                 0
             }) += 1;
         } else if let Some(cpu) = record.decode()? {
