@@ -161,4 +161,13 @@ mod tests {
         (0..40).for_each(|_| threshold.decay(0));
         assert_eq!(threshold.target(257, 0), Some(128));
     }
+
+    #[test]
+    fn slack_stops_at_its_cap() {
+        let mut threshold = Threshold::new(PurgePolicy::DEFAULT.max_slack_bytes(100 * PAGE));
+        threshold.forced_out(2000);
+        threshold.refaulted(2000);
+        assert_eq!(threshold.target(356, 0), None);
+        assert_eq!(threshold.target(357, 0), Some(178));
+    }
 }

@@ -371,3 +371,19 @@ fn a_block_that_cannot_get_the_pages_above_it_gives_back_those_below() {
     advised.platform.refuse(0, 0);
     assert_eq!(advised.resize(&mut block, 60 * PAGE), Ok(()));
 }
+
+#[test]
+fn dirty_pages_go_back_before_a_refusal_is_final() {
+    let mut advised = Advised::new(MIB, PurgePolicy::MANUAL);
+    let [volatile, dirty] = [40, 20].map(|pages| advised.take_apart(1, pages * PAGE).remove(0));
+    advised.exhaust();
+    advised.free(volatile);
+    advised.heap.purge();
+    advised.free(dirty);
+    assert!(advised.pages().dirty_pages > 0);
+
+    // A platform that has run out of frames could use those of the dirty pages.
+    advised.platform.refuse(0, 100);
+    assert!(advised.try_take(layout(30 * PAGE)).is_err());
+    assert_eq!(advised.pages().dirty_pages, 0);
+}

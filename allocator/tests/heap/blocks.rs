@@ -185,3 +185,15 @@ fn a_block_that_was_padded_in_a_roomy_heap_grows_downward_in_a_full_one() {
     fixture.free(block);
     fixture.assert_sound();
 }
+
+#[test]
+fn the_gaps_in_slabs_serve_any_size_before_a_request_fails() {
+    let mut fixture = Fixture::new(9 * MIB);
+    let mut blocks: Vec<_> = (0..4000).map(|_| fixture.take(64)).collect();
+    fixture.exhaust();
+    // These are in slabs, and none of those is left empty.
+    let middle = blocks.drain(1000..3000).enumerate();
+    fixture.free_all(middle.filter_map(|(at, block)| (at % 100 != 0).then_some(block)));
+    assert!(fixture.try_take(layout(4000)).is_ok());
+    fixture.assert_sound();
+}

@@ -335,3 +335,30 @@ fn a_small_reserve_serves_a_resident_request_of_another_size() {
     heap.allocate(layout(100 * KIB)).unwrap();
     assert!(source.was_served.get());
 }
+
+#[test]
+fn a_grant_that_is_too_short_to_use_goes_back() {
+    struct Miser(Supplier);
+
+    // SAFETY: the grants are the supplier's, and go back to it.
+    unsafe impl ChunkSource for Miser {
+        fn grow(&self, _: usize, _: usize) -> Option<Grant> {
+            self.0.grow(8, 8)
+        }
+
+        unsafe fn release(&self, chunk: NonNull<[u8]>) {
+            // SAFETY: the caller's promise.
+            unsafe { self.0.release(chunk) }
+        }
+
+        fn caller(&self) -> usize {
+            0
+        }
+    }
+
+    let supplier = Supplier::new(Terms::LEAST, None, 0);
+    let heap = Growing::with_source(Miser(supplier.clone()));
+    assert_eq!(heap.allocate(layout(100)), Err(AllocError::NoRoom));
+    let trade = supplier.trade();
+    assert_eq!((trade.released_bytes, trade.held_chunks), (8, 0));
+}

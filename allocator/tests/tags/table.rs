@@ -97,3 +97,15 @@ fn a_query_holds_nothing_between_steps_and_leaves_the_heap_alone() {
     std::mem::forget(Box::new(groups));
     assert_eq!(summary(heap.tags(), Query::new()), "c/=1 d/=1");
 }
+
+#[test]
+fn sites_whose_blocks_are_gone_do_not_fill_the_table() {
+    let heap = rig::<BySite<8, 1>>();
+    let _scope = heap.tags().enter(origin("net"));
+    for address in 1..100 {
+        STACK.set(vec![address].leak());
+        let _block = Block::new(&heap, 10);
+        let groups = heap.tags().histograms(Query::new().per_site()).unwrap();
+        assert_eq!(groups.unattributed().siteless_bytes, 0, "site {address}");
+    }
+}
