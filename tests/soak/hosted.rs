@@ -30,7 +30,8 @@ fn main() {
     }
     let levels = trend.levels().expect("the run was too short to judge");
     println!("{operations} operations in {cycles} cycles on {THREADS} threads; {levels}");
-    assert!(levels.are_flat(), "fragmentation crept");
+    // Chunks come in steps of 256 MiB here, so their total follows the threads, not the blocks.
+    assert!(levels.pages_are_flat(), "fragmentation crept");
 }
 
 #[cfg(not(unix))]

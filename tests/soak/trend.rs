@@ -58,9 +58,17 @@ impl Trend {
 impl Levels {
     /// Whether neither measure crept.
     pub fn are_flat(&self) -> bool {
-        let is_flat = |levels: &[f64; 4]| levels[3] <= levels[1] * TOLERANCE;
-        is_flat(&self.active) && is_flat(&self.total)
+        self.pages_are_flat() && is_flat(self.total)
     }
+
+    /// Whether the active pages did not creep.
+    pub fn pages_are_flat(&self) -> bool {
+        is_flat(self.active)
+    }
+}
+
+fn is_flat(levels: [f64; 4]) -> bool {
+    levels[3] <= levels[1] * TOLERANCE
 }
 
 impl fmt::Display for Levels {
