@@ -14,8 +14,8 @@ use super::verdict::Evidence;
 use super::{RawRecord, sample_table};
 use crate::cli::Cli;
 use crate::console::{Console, inert};
-use crate::profile::Collector;
 use crate::scenes::SCENES;
+use crate::{heap_maps, profile, tags};
 
 /// The most text that a piece may become.
 const MAX_LINE_BYTES: usize = 32 << 20;
@@ -43,7 +43,9 @@ pub fn serial(bytes: &[u8]) {
     pieces.extend(splitter.pause().into_iter().chain(splitter.finish()));
 
     let mut evidence = Evidence::default();
-    let mut collector = Collector::new(Path::new(""));
+    let mut profiles = profile::Collector::new(Path::new(""));
+    let mut tags = tags::Collector::new(Path::new(""));
+    let mut maps = heap_maps::Collector::default();
     let mut views: Vec<_> = SCENES.iter().map(|scene| (scene.view)()).collect();
     for piece in &pieces {
         let text = match piece {
@@ -53,7 +55,9 @@ pub fn serial(bytes: &[u8]) {
                 if let Some(record) = RawRecord::parse(frame) {
                     evidence.note(&record);
                     views.retain_mut(|view| view.record(&record).is_ok());
-                    if let Ok(Some(profile)) = collector.record(&record) {
+                    let _ = tags.record(&record, Some(Console::new(false)));
+                    let _ = maps.record(&record);
+                    if let Ok(Some(profile)) = profiles.record(&record) {
                         profile.faults();
                     }
                 }
