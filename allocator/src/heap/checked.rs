@@ -210,7 +210,6 @@ impl<A: Advice> Heap<A> {
     ///
     /// # Safety
     /// As for [`deallocate_guarded`](Self::deallocate_guarded), for each block.
-    #[cfg(target_has_atomic = "ptr")]
     pub(super) unsafe fn give_batch_guarded<'a>(
         &mut self,
         mut headers: &'a mut [NonNull<u8>],
