@@ -439,3 +439,21 @@ fn a_pool_keeps_its_tag_in_any_scope() {
     let parser = groups.find(|group| group.holder == "parser").unwrap();
     assert_eq!(parser.bytes as u128, pool.stats().reserved_bytes as u128);
 }
+
+#[test]
+fn a_report_on_chunks_stops_at_a_broken_link() {
+    const HEADER: usize = if usize::BITS == 64 { 48 } else { 32 };
+    let mut heap = Heap::empty();
+    heap.init_from_slice(Box::leak(Box::new_uninit_slice(1 << 16)));
+    let layout = Layout::new::<[u64; 8]>();
+    let [block, _above] = [(); 2].map(|()| heap.allocate(layout).unwrap());
+    let is_partial = |heap: &Heap| heap.chunks(runheap::Scale::RUNS).any(|it| it.is_partial);
+    // SAFETY: the block is freed once, and the word is then the link of a free run.
+    unsafe {
+        heap.deallocate(block, layout);
+        heap.purge();
+        assert!(!is_partial(&heap));
+        block.sub(HEADER).cast::<usize>().write(0x4141_4140);
+    }
+    assert!(is_partial(&heap));
+}

@@ -19,6 +19,7 @@ impl<A: Advice> Runs<A> {
         limit: usize,
         mut found: impl FnMut(usize),
     ) -> Option<(usize, bool)> {
+        when_checked!(self.census_vetted(chunk, bin, limit, &mut found));
         let (bin, _) = self.bins.first_from(bin)?;
         let mut runs = self.bins.runs(bin);
         for run in runs.by_ref().take(limit) {

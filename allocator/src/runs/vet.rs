@@ -156,6 +156,28 @@ impl<A: Advice> Runs<A> {
         longest
     }
 
+    /// As [`census`](Self::census), but a list ends at its first run that can't be believed.
+    pub(super) fn census_vetted(
+        &self,
+        chunk: Chunk,
+        bin: usize,
+        limit: usize,
+        mut found: impl FnMut(usize),
+    ) -> Option<(usize, bool)> {
+        let (bin, first) = self.bins.first_from(bin)?;
+        let mut link = Some(first);
+        for _ in 0..limit {
+            let Some(Ok(run)) = link.map(|run| self.vetted(run.addr())) else {
+                break;
+            };
+            if chunk.covers(run.addr()) {
+                found(run.len());
+            }
+            link = run.next();
+        }
+        Some((bin, link.is_none()))
+    }
+
     /// Cuts a block from the first run that fits, in the lowest bin that has one.
     #[inline]
     pub(crate) fn allocate_vetted(
