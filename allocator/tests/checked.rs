@@ -457,3 +457,21 @@ fn a_report_on_chunks_stops_at_a_broken_link() {
     }
     assert!(is_partial(&heap));
 }
+
+#[test]
+fn a_header_that_an_earlier_heap_left_is_not_believed() {
+    let _turn = turn();
+    let memory = Box::leak(Box::<[u8]>::new_uninit_slice(1 << 16));
+    let (start, len) = (memory.as_mut_ptr().cast(), memory.len());
+    let (mut heap, layout) = (Heap::empty(), Layout::new::<[u64; 8]>());
+    // SAFETY: the memory is leaked, and the stale block is only passed to a heap that vets it.
+    unsafe {
+        heap.init(start, len);
+        let [_, _, stale] = [(); 3].map(|()| heap.allocate(layout).unwrap());
+        heap.init(start, len);
+        heap.allocate(layout).unwrap();
+        heap.deallocate(stale, layout);
+        reported(DoubleFree, stale.as_ptr());
+    }
+    assert_eq!(heap.check(), Ok(()));
+}

@@ -5,12 +5,14 @@
 //! ^ the header                            ^ the block        ^ a word or more
 //! ```
 //!
-//! The seal is a hash of the header, its address and its state. So a header is believed only where
-//! it was written, and only while nothing else has changed it.
+//! The seal is a hash of the header, its address, its state and its heap's [`Era`]. So a header is
+//! believed only where it was written, by the heap that wrote it, and while nothing else has
+//! changed it.
 
 use core::alloc::Layout;
 use core::ops::Range;
 use core::ptr::NonNull;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use core::{fmt, slice};
 
 use super::label::{self, LABEL_BYTES, TRAILER_BYTES};
@@ -86,14 +88,33 @@ pub(crate) enum State {
     Freed(Option<NonNull<u8>>),
 }
 
+/// Tells a heap's headers from those that an earlier heap left in the same memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Era(usize);
+
+impl Era {
+    /// That of a heap which has had no block. No header has it.
+    pub(crate) const NONE: Self = Self(0);
+
+    /// Not every target can add atomically. Heaps that race here may share an era, which costs no
+    /// more than this one check.
+    #[cold]
+    pub(crate) fn next() -> Self {
+        static LAST: AtomicUsize = AtomicUsize::new(0);
+        let era = LAST.load(Relaxed).wrapping_add(1).max(1);
+        LAST.store(era, Relaxed);
+        Self(era)
+    }
+}
+
 impl Header {
-    fn seal(&self, block: NonNull<u8>, state: State) -> usize {
+    fn seal(&self, block: NonNull<u8>, state: State, era: Era) -> usize {
         let state = match state {
             State::Live => 1,
             State::Freed(next) => next.map_or(0, |next| next.addr().get()) ^ 2,
         };
         let fields = self.sealed & UNSEALED;
-        let words = [block.addr().get(), self.size, fields, state];
+        let words = [era.0, block.addr().get(), self.size, fields, state];
         let hash = words.into_iter().fold(0, |hash: usize, word| {
             (hash.rotate_left(usize::BITS / 2) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15_u64 as _)
         });
@@ -114,6 +135,7 @@ pub(crate) struct Guarded {
     block: NonNull<u8>,
     pub(crate) layout: Layout,
     pub(crate) state: State,
+    pub(super) era: Era,
     owner: Option<OwnerName>,
 }
 
@@ -122,12 +144,13 @@ impl Guarded {
     ///
     /// # Safety
     /// `run` must be the block's [`extent`], which nothing else uses, and aligned to a granule.
-    pub(crate) unsafe fn create(run: NonNull<u8>, layout: Layout) -> Self {
+    pub(crate) unsafe fn create(run: NonNull<u8>, layout: Layout, era: Era) -> Self {
         let guarded = Self {
             // SAFETY: the extent begins with a header.
             block: unsafe { run.add(HEADER_BYTES) },
             layout,
             state: State::Live,
+            era,
             owner: None,
         };
         guarded.fill(guarded.fence(), FENCE);
@@ -135,24 +158,25 @@ impl Guarded {
         guarded
     }
 
-    /// The block at `block`, if a sealed header precedes it.
+    /// The block at `block`, if a header that was sealed in `era` precedes it.
     ///
     /// # Safety
     /// `block` must be aligned to a granule, and the header's bytes must be resident ones of a chunk
     /// whose provenance it has.
     #[inline]
-    pub(crate) unsafe fn read(block: NonNull<u8>) -> Option<Self> {
+    pub(crate) unsafe fn read(block: NonNull<u8>, era: Era) -> Option<Self> {
         // SAFETY: the caller's promise. Any bytes make a `Header`.
         let header = unsafe { block.cast::<Header>().sub(1).read_volatile() };
         let state = [State::Live, State::Freed(header.next)]
             .into_iter()
-            .find(|&state| header.seal(block, state) == header.sealed)?;
+            .find(|&state| header.seal(block, state, era) == header.sealed)?;
         let align = 1usize.checked_shl((header.sealed & ALIGN) as u32)?;
         let owner = (header.sealed & LABELLED != 0).then_some(OwnerName(header.owner));
         Some(Self {
             block,
             layout: Layout::from_size_align(header.size, align).ok()?,
             state,
+            era,
             owner,
         })
     }
@@ -169,7 +193,7 @@ impl Guarded {
             owner: self.owner.map_or([0; OWNER_BYTES], |owner| owner.0),
             sealed: labelled | self.layout.align().trailing_zeros() as usize,
         };
-        header.sealed = header.seal(self.block, self.state);
+        header.sealed = header.seal(self.block, self.state, self.era);
         // SAFETY: the header is part of the extent.
         unsafe { self.block.cast::<Header>().sub(1).write(header) }
     }

@@ -19,7 +19,7 @@ mod quarantine;
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-pub(crate) use self::guard::{Guarded, HEADER_BYTES, OVERHEAD, State, extent};
+pub(crate) use self::guard::{Era, Guarded, HEADER_BYTES, OVERHEAD, State, extent};
 pub(crate) use self::misuse::report;
 pub use self::misuse::{Misuse, MisuseHandler, MisuseKind, set_misuse_handler};
 pub(crate) use self::quarantine::Quarantine;
@@ -31,6 +31,7 @@ use crate::shared::{self, Shared, Spare};
 /// What a checked heap keeps beside its runs.
 pub(crate) struct Watch {
     pub(crate) quarantine: Quarantine,
+    pub(crate) era: Era,
     /// Bytes of runs that live blocks take beyond their charge.
     pub(crate) guard_bytes: usize,
     /// The first misuse that is yet to be reported.
@@ -40,6 +41,7 @@ pub(crate) struct Watch {
 impl Watch {
     pub(crate) const NEW: Self = Self {
         quarantine: Quarantine::EMPTY,
+        era: Era::NONE,
         guard_bytes: 0,
         noted: None,
     };

@@ -6,7 +6,7 @@
 
 use core::ptr::NonNull;
 
-use super::{Guarded, HEADER_BYTES, Misuse, MisuseKind, State};
+use super::{Era, Guarded, HEADER_BYTES, Misuse, MisuseKind, State};
 
 /// The fewest bytes that a patrol reads of a block that has them.
 const PATROL_BYTES: usize = 256;
@@ -18,6 +18,8 @@ pub(crate) struct Quarantine {
     patrol: Option<(NonNull<u8>, usize)>,
     /// Bytes of the blocks' runs.
     held_bytes: usize,
+    /// That of the blocks' headers.
+    era: Era,
 }
 
 impl Quarantine {
@@ -26,6 +28,7 @@ impl Quarantine {
         newest: None,
         patrol: None,
         held_bytes: 0,
+        era: Era::NONE,
     };
 
     /// Reads a block, and its link. A damaged header ends the whole quarantine, whose blocks are
@@ -33,7 +36,7 @@ impl Quarantine {
     #[inline]
     fn visit(&mut self, block: NonNull<u8>) -> Result<(Guarded, Option<NonNull<u8>>), Misuse> {
         // SAFETY: by *Held*, the header is part of a run in use.
-        if let Some(guarded) = unsafe { Guarded::read(block) }
+        if let Some(guarded) = unsafe { Guarded::read(block, self.era) }
             && let State::Freed(next) = guarded.state
         {
             return Ok((guarded, next));
@@ -55,6 +58,7 @@ impl Quarantine {
         });
         (self.oldest, self.newest) = (self.oldest.or(block), block);
         self.held_bytes += guarded.run().len();
+        self.era = guarded.era;
         linked
     }
 

@@ -10,7 +10,7 @@ use core::ptr::NonNull;
 
 use super::{Effort, Heap};
 use crate::advice::Advice;
-use crate::checked::{Guarded, HEADER_BYTES, Misuse, MisuseKind, OVERHEAD, State, extent};
+use crate::checked::{Era, Guarded, HEADER_BYTES, Misuse, MisuseKind, OVERHEAD, State, extent};
 use crate::chunk::Chunk;
 use crate::error::{AllocError, Corruption, ensure};
 use crate::runs::Runs;
@@ -27,19 +27,19 @@ const DEPTH: usize = 4;
 
 /// The block at `addr`, which may be anywhere in `chunk`, if a sealed header precedes it.
 #[inline]
-fn guarded_at(chunk: Chunk, addr: usize) -> Option<Guarded> {
+fn guarded_at(chunk: Chunk, addr: usize, era: Era) -> Option<Guarded> {
     let header = addr.checked_sub(HEADER_BYTES)?..addr;
     let is_readable = addr.is_multiple_of(GRANULE) && is_at_hand(chunk, header);
     // SAFETY: the header is at hand.
-    let guarded = is_readable.then(|| unsafe { Guarded::read(chunk.at(addr)) })??;
-    // An earlier heap in the same memory may have left a header, with an end that is no longer fit.
+    let guarded = is_readable.then(|| unsafe { Guarded::read(chunk.at(addr), era) })??;
+    // Stray bytes may pass for a header, with an end that is not fit to read.
     let end = guarded.run().end;
     is_at_hand(chunk, end - 1..end).then_some(guarded)
 }
 
 /// Says why there is no block at `addr`.
 #[cold]
-fn diagnose(chunk: Chunk, addr: usize) -> Misuse {
+fn diagnose(chunk: Chunk, addr: usize, era: Era) -> Misuse {
     let granule = addr & !(GRANULE - 1);
     let is_used = chunk.ready_pages().contains(&(addr / PAGE));
     if !is_used || !(chunk.base()..chunk.limit()).contains(&addr) {
@@ -52,7 +52,7 @@ fn diagnose(chunk: Chunk, addr: usize) -> Misuse {
     let below = iter::successors(Some(granule), |&at| {
         (at > chunk.base() && !is_edge(chunk, at)).then(|| at - GRANULE)
     })
-    .find_map(|start| guarded_at(chunk, start + HEADER_BYTES));
+    .find_map(|start| guarded_at(chunk, start + HEADER_BYTES, era));
     match below {
         Some(around) if addr < around.run().end => around.misuse(MisuseKind::InteriorPointer, addr),
         _ => below
@@ -112,8 +112,11 @@ impl<A: Advice> Heap<A> {
         let charged = charge(layout.size());
         self.counters.allocated(charged);
         self.watch.guard_bytes += request.len - charged;
+        if self.watch.era == Era::NONE {
+            self.watch.era = Era::next();
+        }
         // SAFETY: the run is new, and as long as the block's extent.
-        Ok(unsafe { Guarded::create(run, layout) })
+        Ok(unsafe { Guarded::create(run, layout, self.watch.era) })
     }
 
     pub(crate) fn allocate_guarded(
@@ -157,10 +160,12 @@ impl<A: Advice> Heap<A> {
         let addr = block.addr().get();
         let chunk = self.runs.chunks().find(addr);
         let chunk = chunk.ok_or_else(|| Misuse::foreign(block, layout))?;
-        let guarded = guarded_at(chunk, addr).ok_or_else(|| match diagnose(chunk, addr) {
-            elsewhere if elsewhere.address != addr => elsewhere,
-            misuse => misuse.given(layout),
-        })?;
+        let era = self.watch.era;
+        let guarded =
+            guarded_at(chunk, addr, era).ok_or_else(|| match diagnose(chunk, addr, era) {
+                elsewhere if elsewhere.address != addr => elsewhere,
+                misuse => misuse.given(layout),
+            })?;
         let own = guarded.layout;
         let kind = if guarded.state != State::Live {
             MisuseKind::DoubleFree
@@ -334,7 +339,8 @@ impl<A: Advice> Heap<A> {
                     }
                 }
                 let damaged = |invariant, address| Corruption { invariant, address };
-                let guarded = guarded_at(chunk, at + HEADER_BYTES).ok_or(damaged("Guarded", at))?;
+                let guarded = guarded_at(chunk, at + HEADER_BYTES, self.watch.era)
+                    .ok_or(damaged("Guarded", at))?;
                 let is_live = guarded.state == State::Live;
                 let invariant = if is_live { "Fenced" } else { "Poisoned" };
                 vet_bytes(guarded).map_err(|misuse| damaged(invariant, misuse.address))?;
