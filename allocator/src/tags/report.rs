@@ -2,6 +2,8 @@
 #![forbid(unsafe_code)]
 
 use core::alloc::Layout;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::{fmt, mem};
 
 use super::{Context, Mode, Name, Query, QueryError, Tagged, Tags, trailer};
@@ -10,6 +12,32 @@ use crate::units::GRANULE;
 
 /// How many holders a report names.
 const HOLDERS: usize = 8;
+
+/// The last request that one heap failed. An alignment of 0 means that there was none.
+pub(super) struct Failure {
+    size: AtomicUsize,
+    align: AtomicUsize,
+}
+
+impl Failure {
+    pub(super) const fn none() -> Self {
+        Self {
+            size: AtomicUsize::new(0),
+            align: AtomicUsize::new(0),
+        }
+    }
+
+    #[cold]
+    pub(super) fn set(&self, size: usize, align: usize) {
+        self.size.store(size, Relaxed);
+        self.align.store(align, Release);
+    }
+
+    fn get(&self) -> Option<Layout> {
+        let align = self.align.load(Acquire);
+        Layout::from_size_align(self.size.load(Relaxed), align).ok()
+    }
+}
 
 /// Why a request does not fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +86,7 @@ impl<H: TryStats, C: Context, M: Mode> Tagged<'_, H, Tags<C, M>> {
     /// A report on the last request that failed, for a panic handler. `None` if none has, or if
     /// tags are off.
     pub fn last_failure(&self) -> Option<OutOfMemory> {
-        Some(self.explain(self.tags().mode.table()?.failure()?))
+        Some(self.explain(self.failure.get()?))
     }
 
     /// Says why `request` does not fit, and who has the memory. It does not allocate, or wait for

@@ -9,7 +9,6 @@
 //!   of a key with no pin only fall, so once they read as zero, they are.
 #![forbid(unsafe_code)]
 
-use core::alloc::Layout;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 use core::{array, ops::Range};
@@ -42,7 +41,6 @@ pub(super) struct Storage<const KEYS: usize, const CPUS: usize> {
     cells: [[Cell; KEYS]; CPUS],
     entries: [Entry; KEYS],
     hashes: [AtomicU32; KEYS],
-    failure: [AtomicUsize; 2],
 }
 
 impl<const KEYS: usize, const CPUS: usize> Storage<KEYS, CPUS> {
@@ -63,7 +61,6 @@ impl<const KEYS: usize, const CPUS: usize> Storage<KEYS, CPUS> {
                 }
             }; KEYS],
             hashes: [const { AtomicU32::new(0) }; KEYS],
-            failure: [const { AtomicUsize::new(0) }; 2],
         }
     }
 
@@ -73,7 +70,6 @@ impl<const KEYS: usize, const CPUS: usize> Storage<KEYS, CPUS> {
             cells: self.cells.as_flattened(),
             entries: &self.entries,
             hashes: &self.hashes,
-            failure: &self.failure,
             sites,
         }
     }
@@ -88,7 +84,6 @@ pub struct Table<'a> {
     entries: &'a [Entry],
     /// Zero for an entry that has never been used.
     hashes: &'a [AtomicU32],
-    failure: &'a [AtomicUsize; 2],
     /// One for each key, or none.
     sites: &'a [Frames],
 }
@@ -285,17 +280,6 @@ impl<'a> Table<'a> {
         seen & PINS == 0
             && self.is_idle(key)
             && (state.compare_exchange(seen, seen | PINS, Acquire, Relaxed)).is_ok()
-    }
-
-    #[inline(always)]
-    pub(super) fn set_failure(self, size: usize, align: usize) {
-        self.failure[0].store(size, Relaxed);
-        self.failure[1].store(align, Release);
-    }
-
-    pub(super) fn failure(self) -> Option<Layout> {
-        let align = self.failure[1].load(Acquire);
-        Layout::from_size_align(self.failure[0].load(Relaxed), align).ok()
     }
 }
 

@@ -9,6 +9,7 @@ use core::fmt;
 use core::ops::Deref;
 use core::ptr::{self, NonNull};
 
+use super::report::Failure;
 use super::table::{Table, UNATTRIBUTED};
 use super::{Context, Key, Mode, Owner, Site, Tag, Tags, trailer};
 
@@ -24,6 +25,7 @@ use super::{Context, Key, Mode, Owner, Site, Tag, Tags, trailer};
 pub struct Tagged<'a, H, T> {
     heap: H,
     tags: &'a T,
+    pub(super) failure: Failure,
     #[cfg(feature = "checked")]
     labeller: crate::checked::label::Labeller,
 }
@@ -34,6 +36,7 @@ impl<'a, H, C: Context, M: Mode> Tagged<'a, H, Tags<C, M>> {
         Self {
             heap,
             tags,
+            failure: Failure::none(),
             #[cfg(feature = "checked")]
             labeller: crate::checked::label::Labeller::new(),
         }
@@ -86,7 +89,7 @@ impl<'a, H, C: Context, M: Mode> Tagged<'a, H, Tags<C, M>> {
     {
         let Some(block) = trailer::extend(size, align).and_then(|all| NonNull::new(obtain(all)))
         else {
-            table.set_failure(size, align);
+            self.failure.set(size, align);
             return ptr::null_mut();
         };
         let key = table.key_of_word(C::scope_word());

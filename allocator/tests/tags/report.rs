@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::iter;
 
 use runheap::TryStats;
-use runheap::tags::{ByOwner, Cause, Off};
+use runheap::tags::{ByOwner, Cause, Off, Tagged};
 
 use crate::fixture::{Block, Rig, layout, locked, origin, rig, smp, tagged};
 
@@ -70,4 +70,13 @@ fn a_report_does_not_wait_for_a_lock_that_its_caller_holds() {
 fn with_tags_off_a_report_still_says_why() {
     let text = rig::<Off>().explain(layout(2 << 20)).to_string();
     assert!(text.contains("the heap is full") && text.contains("tags are off"));
+}
+
+#[test]
+fn heaps_that_share_a_table_each_keep_their_own_last_failure() {
+    let roomy = rig::<ByOwner<16, 1>>();
+    let tight = Tagged::new(locked(4096), roomy.tags());
+    assert!(Block::try_new(&tight, layout(8192), false).is_none());
+    assert_eq!(tight.last_failure().unwrap().request, layout(8192));
+    assert!(roomy.last_failure().is_none());
 }
