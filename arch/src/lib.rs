@@ -11,6 +11,7 @@
 //! | `pmu` | Drivers for the performance counters of any x86 kernel that has a global allocator |
 //! | `profiler` | The same, and a profiler that samples by NMI |
 //! | `profiler-report` | The same, and a way to send a profile to the runner without `boot` |
+//! | `working-set` | A tool that measures the cache lines or pages that any x86_64 kernel touches |
 //! | `hosted` | A global allocator for a Unix process, and its page advice and chunk source |
 //!
 //! The first three act on bare-metal targets only. There, `IrqSpin`, a lock that masks interrupts,
@@ -37,6 +38,11 @@ pub mod hosted;
 
 #[cfg(all(feature = "paging", target_arch = "x86_64"))]
 pub mod paging;
+
+#[cfg(all(feature = "working-set", target_os = "none", target_arch = "x86_64"))]
+pub mod working_set;
+#[cfg(all(runheap_working_set, not(feature = "working-set")))]
+compile_error!("a build with --working-set needs the feature `working-set` of runheap-arch");
 
 #[cfg(all(feature = "boot", target_os = "none", target_arch = "x86_64"))]
 pub mod x86_64;

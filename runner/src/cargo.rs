@@ -55,11 +55,16 @@ pub(crate) fn set_runner(cargo: &mut Command, board: &Board) -> Result<()> {
 }
 
 /// Unlike a variable, `--config` keeps spaces, and adds flags to those of the project.
-fn configure(cargo: &mut Command, board: &Board, key: &str, words: [&str; 2]) {
+pub(crate) fn configure<const N: usize>(
+    cargo: &mut Command,
+    board: &Board,
+    key: &str,
+    words: [&str; N],
+) {
     // A JSON array of strings is also TOML.
     cargo.args([
         "--config",
-        &format!("target.'{}'.{key}={}", board.target, json!(words)),
+        &format!("target.'{}'.{key}={}", board.target, json!(words[..])),
     ]);
 }
 
@@ -75,8 +80,17 @@ pub(crate) fn utf8(path: &Path) -> Result<&str> {
 
 /// Builds one of runheap's own kernels, and returns its ELF file.
 pub(crate) fn build_kernel(board: &Board, package: &str, binary: &str) -> Result<PathBuf> {
+    build_with(command(board, "build")?, board, package, binary)
+}
+
+/// The same, with a `cargo build` that has more settings.
+pub(crate) fn build_with(
+    mut cargo: Command,
+    board: &Board,
+    package: &str,
+    binary: &str,
+) -> Result<PathBuf> {
     let workspace = sources::workspace()?;
-    let mut cargo = command(board, "build")?;
     console::status("Building", &format!("{binary} for {}", board.target));
     let mut child = cargo
         .current_dir(workspace)

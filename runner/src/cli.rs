@@ -104,6 +104,9 @@ pub(crate) enum Command {
     Setup,
     /// Run a cargo command for the board's target, such as `runheap cargo clippy`
     Cargo {
+        /// Build with a hook on each load and store, to measure the working set in cache lines
+        #[arg(long)]
+        working_set: bool,
         /// build, check, clippy, doc, run or test
         subcommand: String,
         /// Passed to cargo

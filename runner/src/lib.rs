@@ -23,6 +23,7 @@ mod scenes;
 mod setup;
 mod sources;
 mod tags;
+mod working_set;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -20,6 +20,7 @@ fn every_kernel_example_is_part_of_a_kernel() {
             "tests/kernels/leaky.rs allocator/tests/tags/manual.rs",
         ),
         ("docs/testing.md", "tests/kernels/failing_tests.rs"),
+        ("docs/working-set.md", "tests/kernels/watched.rs"),
     ] {
         let (text, source) = (read(page), source.split(' ').map(read).collect::<String>());
         let blocks: Vec<_> = text.split("```rust\n").skip(1).collect();

@@ -24,3 +24,4 @@ mod smp;
 mod sources;
 mod support;
 mod tags;
+mod working_set;

@@ -59,6 +59,7 @@ global_asm!(
     per_cpu = sym percpu::PER_CPU,
     starting = sym startup::STARTING,
     starting_cr3 = sym startup::STARTING_CR3,
+    starting_idt = sym startup::STARTING_IDT,
     run_other = sym startup::run,
     options(att_syntax),
 );

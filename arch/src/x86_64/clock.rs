@@ -35,9 +35,14 @@ impl Clock {
     pub fn time<T>(&self, work: impl FnOnce() -> T) -> (T, Duration) {
         let start = cycles();
         let result = work();
+        (result, self.since(start))
+    }
+
+    /// The time since the counter read `start`.
+    pub(crate) fn since(&self, start: u64) -> Duration {
         let elapsed = u128::from(cycles().wrapping_sub(start));
         let nanos = elapsed * 1_000_000_000 / u128::from(self.cycles_per_second);
-        (result, Duration::from_nanos(nanos as u64))
+        Duration::from_nanos(nanos as u64)
     }
 
     /// Waits for at least `time`, without halting.
@@ -53,7 +58,7 @@ impl Clock {
     }
 }
 
-pub(super) fn cycles() -> u64 {
+pub(crate) fn cycles() -> u64 {
     // SAFETY: every 64-bit CPU has the counter, and ring 0 may always read it.
     unsafe { core::arch::x86_64::_rdtsc() }
 }

@@ -49,6 +49,12 @@ impl Frames {
         (fresh + self.returned_bytes) as usize
     }
 
+    /// The end of the highest range of RAM.
+    #[cfg(feature = "working-set")]
+    pub(crate) fn ram_end(&self) -> PhysAddr {
+        PhysAddr::new(self.fresh.iter().map(|range| range.end).fold(0, u64::max))
+    }
+
     /// Takes `bytes` of contiguous, page-aligned memory for good: a region for a heap, say.
     pub fn take_region(&mut self, bytes: usize) -> Option<&'static mut [MaybeUninit<u8>]> {
         let start = self.take_fresh((bytes as u64).checked_next_multiple_of(PAGE_BYTES)?)?;

@@ -13,6 +13,7 @@
 //!                        unmapped, and the kernel's to use
 //! 0xffff_8000_0000_0000  physical memory        rw-    the first 4 GiB and all RAM above them;
 //!                                                      code and constants are r-- here too
+//! 0xffff_f000_0000_0000  shadow, 4 TiB          rw-    only once the working-set tool counts lines
 //! 0xffff_ff00_0000_0000  stacks, 64 MiB         rw-    for each other CPU, 1 MiB apart, as in the image
 //! ```
 //!
@@ -50,6 +51,8 @@ pub mod tlb;
 
 pub use boot::Boot;
 pub use clock::Clock;
+#[cfg(feature = "working-set")]
+pub(crate) use clock::cycles;
 pub use frames::Frames;
 pub use kernel_context::KernelContext;
 pub use kernel_cpus::KernelCpus;

@@ -118,6 +118,7 @@ __runheap_start:
     mov {starting_cr3}, %rcx
     mov %rcx, %cr3
     mov {STACK_TOP}(%rax), %rsp
+    lidt {starting_idt}             // Instrumented Rust can take a page fault at its first access.
     call {run_other}
 3:  hlt
     jmp 3b

@@ -1,5 +1,6 @@
 //! The life of a CPU other than the first: from reset to its idle loop, and back.
 
+use core::arch::asm;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU64};
 use core::{ptr, slice};
@@ -27,6 +28,8 @@ const PATIENCE_MICROSECONDS: u64 = 5_000_000;
 pub(super) static STARTING: AtomicPtr<PerCpu> = AtomicPtr::new(ptr::null_mut());
 /// The page tables that it starts with.
 pub(super) static STARTING_CR3: AtomicU64 = AtomicU64::new(0);
+/// Its interrupt table, as `sidt` stores it.
+pub(super) static STARTING_IDT: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 /// The data of the CPU that is to go offline, until it has.
 static STOPPING: AtomicPtr<PerCpu> = AtomicPtr::new(ptr::null_mut());
 
@@ -69,6 +72,8 @@ pub(super) unsafe fn start(cpu: CpuId) -> bool {
             .copy_from_slice(slice::from_raw_parts(code, len));
     }
     STARTING_CR3.store(Cr3::read().0.start_address().as_u64(), Relaxed);
+    // SAFETY: it writes ten bytes, and no CPU is starting that could read them.
+    unsafe { asm!("sidt [{}]", in(reg) &STARTING_IDT, options(nostack, preserves_flags)) };
     STARTING.store(ptr::from_ref(cpu.data()).cast_mut(), SeqCst);
 
     let has_started = || STARTING.load(SeqCst).is_null();

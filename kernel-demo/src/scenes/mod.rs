@@ -8,6 +8,7 @@ mod profile;
 mod smp;
 mod tags;
 mod versus;
+mod working_set;
 mod workloads;
 
 use runheap_arch::Boot;
@@ -23,6 +24,7 @@ const SCENES: &[(&str, Scene)] = &[
     ("pools", pools::run),
     ("pmu", pmu::run),
     ("profile", profile::run),
+    ("working-set", working_set::run),
 ];
 
 /// Runs the scenes that the command line names, or all of them.

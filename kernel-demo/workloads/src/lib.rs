@@ -20,7 +20,7 @@ mod digest;
 #[cfg(target_has_atomic = "ptr")]
 mod json;
 mod random;
-#[cfg(target_has_atomic = "ptr")]
+#[cfg(all(target_has_atomic = "ptr", feature = "regex"))]
 mod regex;
 #[cfg(any(test, not(target_has_atomic = "ptr")))]
 mod small;
@@ -38,7 +38,12 @@ pub struct Workload {
 
 /// Every workload. Each makes 50,000 to 200,000 heap calls, and holds at most 4 MiB at once.
 #[cfg(target_has_atomic = "ptr")]
-pub const ALL: &[Workload] = &[json::WORKLOAD, regex::WORKLOAD, btree::WORKLOAD];
+pub const ALL: &[Workload] = &[
+    json::WORKLOAD,
+    #[cfg(feature = "regex")]
+    regex::WORKLOAD,
+    btree::WORKLOAD,
+];
 
 /// The workloads of a chip with no compare-and-swap, which regex needs. They fit a 4 KiB heap.
 #[cfg(not(target_has_atomic = "ptr"))]

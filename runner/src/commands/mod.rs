@@ -1,6 +1,7 @@
 //! The commands, and what they have in common.
 
 mod boot;
+mod cache_lines;
 mod demo;
 mod new;
 mod report;
@@ -127,7 +128,8 @@ pub(crate) fn run(
         Command::Demo { scenes } => {
             let scenes = demo::choose(&scenes, machine.board, report)?;
             let guest = build(machine, "runheap-demo", machine.board.demo)?;
-            demo::run(&guest, &scenes, console, report)
+            demo::run(&guest, &scenes, console, report)?;
+            cache_lines::run(machine, console, report)
         }
         Command::Test(arguments) => {
             let guest = build(machine, "runheap-test-kernels", "kernel-tests")?;
@@ -153,9 +155,10 @@ pub(crate) fn run(
         Command::Report { saved, output } => report::run(&saved, output),
         Command::Setup => set_up(machine, console),
         Command::Cargo {
+            working_set,
             subcommand,
             arguments,
-        } => run_cargo(machine, &subcommand, &arguments, console),
+        } => run_cargo(machine, &subcommand, &arguments, working_set, console),
     }
 }
 
@@ -241,6 +244,7 @@ fn run_cargo(
     machine: &Machine,
     subcommand: &str,
     arguments: &[OsString],
+    instrumented: bool,
     console: Console,
 ) -> Result<()> {
     let board = Board {
@@ -249,6 +253,9 @@ fn run_cargo(
     };
     let mut cargo = cargo::command(&board, subcommand)?;
     cargo::set_runner(&mut cargo, &board)?;
+    if instrumented {
+        crate::working_set::instrument(&mut cargo, &board)?;
+    }
     if !console.owns_stdout() {
         cargo.stdout(io::stderr());
     }

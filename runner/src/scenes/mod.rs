@@ -8,6 +8,7 @@ mod profile;
 mod smp;
 mod tags;
 mod versus;
+pub(crate) mod working_set;
 mod workloads;
 
 use anyhow::Result;
@@ -33,6 +34,7 @@ pub(crate) const SCENES: &[Scene] = &[
     pools::SCENE,
     pmu::SCENE,
     profile::SCENE,
+    working_set::SCENE,
 ];
 
 /// Gathers the records of one scene.

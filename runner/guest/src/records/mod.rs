@@ -11,6 +11,7 @@ pub mod profile;
 pub mod smp;
 pub mod tags;
 pub mod versus;
+pub mod working_set;
 pub mod workloads;
 
 use serde::{Deserialize, Serialize};
