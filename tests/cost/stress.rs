@@ -6,13 +6,12 @@
 use core::alloc::Layout;
 use core::arch::asm;
 use core::hint::black_box;
-use core::ptr;
 
 use crate::heaps::{Block, Subject};
 
-const SYST_CSR: *mut u32 = ptr::with_exposed_provenance_mut(0xe000_e010);
-const SYST_RVR: *mut u32 = ptr::with_exposed_provenance_mut(0xe000_e014);
-const SYST_CVR: *mut u32 = ptr::with_exposed_provenance_mut(0xe000_e018);
+const SYST_CSR: *mut u32 = 0xe000_e010 as *mut u32;
+const SYST_RVR: *mut u32 = 0xe000_e014 as *mut u32;
+const SYST_CVR: *mut u32 = 0xe000_e018 as *mut u32;
 const ENABLE_ON_CPU_CLOCK: u32 = 0b101;
 const MAX_TICKS: u32 = 0xff_ffff;
 
