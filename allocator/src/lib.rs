@@ -85,7 +85,7 @@ pub use crate::shared::{ChunkSource, Grant, NoSource, Pinned, PressureHook, Purg
 #[cfg(target_has_atomic = "ptr")]
 pub use crate::smp::{CpuSlot, Cpus, SmpHeap};
 pub use crate::spin::Spin;
-pub use crate::stats::{PageStats, Stats, TryStats};
+pub use crate::stats::{PageState, PageStats, PageStretch, Stats, TryStats};
 
 /// Whether the feature `checked` is on. Any crate in a build can turn it on for all.
 pub const CHECKED: bool = cfg!(feature = "checked");

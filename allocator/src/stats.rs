@@ -102,3 +102,38 @@ impl Stats {
         pages.refaulted_pages += other.refaulted_pages;
     }
 }
+
+/// What a page of 4 KiB is used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PageState {
+    /// It holds some part of a block, live or cached.
+    Blocks,
+    /// It is part of a slab.
+    Slab,
+    /// It is wholly free, and neither dirty nor volatile, as in any heap with no advice.
+    Free,
+    /// It is free, and still has the memory that it used.
+    Dirty,
+    /// It is free, and the platform may take its memory.
+    Volatile,
+    /// It is free, and lies above all that its chunk has used so far.
+    Untouched,
+    /// It holds only its chunk's maps.
+    Metadata,
+    /// It is `Blocks` or `Free`. A shared heap looks at no more than 16,384 free runs of a page or
+    /// longer, so as not to hold its lock for long.
+    Unknown,
+}
+
+/// Pages of one chunk that lie end to end and are in one state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PageStretch {
+    /// The address of the first page, which a chunk that is not aligned has only a part of.
+    pub start: usize,
+    /// How many there are, of 4 KiB each, whatever the platform's page size.
+    pub pages: usize,
+    /// Their state.
+    pub state: PageState,
+}

@@ -5,7 +5,7 @@ use core::iter;
 
 use super::Heap;
 use crate::advice::Advice;
-use crate::chunk::Origin;
+use crate::chunk::{Chunk, Origin};
 use crate::histogram::{Histogram, Scale};
 
 /// One chunk: a region, or a grant from a source. `total_bytes` is the sum of the other three.
@@ -51,14 +51,24 @@ impl<A: Advice> Heap<A> {
         iter::successors(report(None), move |last| report(Some(last.start)))
     }
 
+    /// The lowest chunk that starts above `after`.
+    pub(crate) fn chunk_above(&self, after: Option<usize>) -> Option<Chunk> {
+        let chunks = self.runs.chunks();
+        after.map_or_else(|| chunks.iter().next(), |addr| chunks.above(addr))
+    }
+
+    /// The bytes that `chunk` was given.
+    pub(super) fn len_of(&self, chunk: Chunk) -> usize {
+        match chunk.origin() {
+            Origin::Init => self.runs.chunks().init_region().1,
+            Origin::Added | Origin::Sourced => chunk.len(),
+        }
+    }
+
     /// Begins on the lowest chunk that starts above `after`.
     pub(crate) fn begin_scan(&self, after: Option<usize>, scale: Scale) -> Option<ChunkScan> {
-        let chunks = self.runs.chunks();
-        let chunk = after.map_or_else(|| chunks.iter().next(), |addr| chunks.above(addr))?;
-        let total_bytes = match chunk.origin() {
-            Origin::Init => chunks.init_region().1,
-            Origin::Added | Origin::Sourced => chunk.len(),
-        };
+        let chunk = self.chunk_above(after)?;
+        let total_bytes = self.len_of(chunk);
         let report = ChunkReport {
             start: chunk.start().addr(),
             total_bytes,

@@ -18,6 +18,7 @@ mod chunks;
 mod compat;
 mod counters;
 mod padded;
+mod page_map;
 mod pages;
 mod policy;
 mod release;
@@ -31,6 +32,7 @@ use core::ptr::NonNull;
 
 pub use self::chunks::ChunkReport;
 use self::counters::Counters;
+pub(crate) use self::page_map::PageScan;
 pub(crate) use self::supply::Effort;
 use crate::advice::{Advice, Ledger, NoAdvice};
 use crate::cache::Cache;

@@ -20,6 +20,7 @@ mod check;
 mod fit;
 mod free_run;
 mod grow;
+mod states;
 #[cfg(feature = "checked")]
 pub(crate) mod vet;
 mod zero;

@@ -1,11 +1,12 @@
-//! The report on each chunk of a shared heap, in steps between which its locks are free.
+//! The reports on each chunk and page of a shared heap, in steps between which its locks are free.
 #![forbid(unsafe_code)]
 
 use core::iter;
 
 use super::Shared;
-use crate::heap::ChunkReport;
+use crate::heap::{ChunkReport, PageScan};
 use crate::histogram::Scale;
+use crate::stats::PageStretch;
 
 /// The most free runs that are visited under one hold of a lock.
 const STEP: usize = 16_384;
@@ -30,5 +31,16 @@ pub(crate) fn chunks(heap: &impl Shared, scale: Scale) -> impl Iterator<Item = C
                 }
             }
         }
+    })
+}
+
+pub(crate) fn page_map(heap: &impl Shared) -> impl Iterator<Item = PageStretch> {
+    let next_chunk = |after| {
+        let mut lowest = None;
+        heap.for_each_heap(|heap| lowest = lowest.into_iter().chain(heap.start_above(after)).min());
+        lowest
+    };
+    PageScan::stretches(next_chunk, |scan| {
+        heap.find_in_heaps(|heap| heap.step_pages(scan, STEP))
     })
 }

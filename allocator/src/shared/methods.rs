@@ -21,6 +21,12 @@ macro_rules! shared_methods {
             $crate::shared::chunks(self, scale)
         }
 
+        /// The state of every page: see [`Heap::page_map`](crate::Heap::page_map). It reads 2 MiB
+        /// in each bounded step, between which other callers use the heap.
+        pub fn page_map(&self) -> impl Iterator<Item = $crate::PageStretch> {
+            $crate::shared::page_map(self)
+        }
+
         /// Sets when pages go back without being asked. It means nothing without advice.
         pub fn set_purge_policy(&self, policy: $crate::PurgePolicy) {
             $crate::shared::Shared::for_each_heap(self, |heap| heap.set_purge_policy(policy));

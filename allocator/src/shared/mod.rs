@@ -16,7 +16,7 @@ use core::ptr::{self, NonNull};
 
 pub(crate) use self::callouts::Callouts;
 use self::callouts::{Callee, call_out};
-pub(crate) use self::chunks::chunks;
+pub(crate) use self::chunks::{chunks, page_map};
 pub(crate) use self::methods::shared_methods;
 use self::purgeable::Unpinned;
 pub use self::purgeable::{Pinned, Purgeable};

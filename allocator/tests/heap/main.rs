@@ -11,6 +11,7 @@ mod compat;
 mod growth;
 #[cfg(all(unix, target_pointer_width = "64"))]
 mod huge;
+mod page_map;
 mod pressure;
 mod properties;
 mod regions;
