@@ -17,6 +17,7 @@ mod tags;
 #[cfg(test)]
 mod tests;
 mod versus;
+mod working_set;
 
 use anyhow::Result;
 

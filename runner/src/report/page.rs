@@ -5,7 +5,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::parts::clip;
 use super::saved::Run;
-use super::{flame, heap_map, summary, tags, versus};
+use super::{flame, heap_map, summary, tags, versus, working_set};
 
 /// The page fetches nothing, whatever is in it.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
@@ -17,6 +17,7 @@ pub(super) fn draw(run: &Run<'_>) -> Result<Markup> {
         run.scene("versus")?.and_then(versus::section),
         tags.as_ref().and_then(tags::holders),
         tags.as_ref().and_then(tags::free_runs),
+        run.scene("working-set")?.and_then(working_set::section),
         flame::section(run)?,
         run.scene("workloads")?.and_then(summary::workloads),
         run.scene("advice")?.and_then(summary::advice),

@@ -1,0 +1,191 @@
+//! The working set: over time, by the length of the window, and by origin.
+
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use super::parts::{Section, Text, bar, count, figures, first, share};
+use crate::console::size;
+
+const MOST_REPORTS: usize = 20;
+const MOST_LEVELS: usize = 16;
+/// A level with more steps than this shows the greatest of each few.
+const MOST_STEPS: usize = 1000;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct WorkingSet {
+    emulated: bool,
+    phases: Vec<Phase>,
+    reports: Vec<Report>,
+}
+
+#[derive(Deserialize)]
+struct Phase {
+    name: Text,
+    expected_bytes: u64,
+    measured_bytes: u64,
+}
+
+#[derive(Deserialize)]
+struct Report {
+    name: Text,
+    unit_bytes: u64,
+    total_bytes: u64,
+    written_bytes: u64,
+    complete: bool,
+    snapshots: u64,
+    period_nanos: Option<u64>,
+    levels: Vec<Level>,
+    origins: Vec<Origin>,
+}
+
+#[derive(Deserialize)]
+struct Level {
+    snapshots_per_step: u64,
+    overwritten_steps: u64,
+    bytes: Vec<u64>,
+}
+
+#[derive(Deserialize)]
+struct Origin {
+    origin: Option<Text>,
+    held_bytes: u64,
+    touched_bytes: u64,
+}
+
+pub(super) fn section(scene: WorkingSet) -> Option<Section> {
+    let (reports, more_reports) = first(&scene.reports, MOST_REPORTS, "measurements");
+    let (phases, more_phases) = first(&scene.phases, 100, "phases");
+    let body = html! {
+        @if scene.emulated && !reports.is_empty() {
+            p.caution { "The times are emulated, so a real CPU touches more in each." }
+        }
+        @for report in reports { (draw(report)) }
+        (more_reports)
+        @if !phases.is_empty() { div.card {
+            h3 { "Phases of a known size" }
+            table {
+                tr { th { "touching" } th.n { "expected" } th.n { "measured" } }
+                @for phase in phases {
+                    tr {
+                        td { (phase.name) }
+                        td.n { (size(phase.expected_bytes)) }
+                        td.n { (size(phase.measured_bytes)) }
+                    }
+                }
+            }
+            (more_phases)
+        } }
+    };
+    Section::new("working-set", "Working set", body)
+}
+
+fn draw(report: &Report) -> Markup {
+    let levels = report.levels.iter().filter(|level| !level.bytes.is_empty());
+    let levels: Vec<_> = levels.take(MOST_LEVELS).collect();
+    html! { div.card {
+        h3 { (report.name) }
+        (figures(&[
+            (size(report.total_bytes), "touched in all"),
+            (size(report.written_bytes), "written"),
+            (size(report.unit_bytes), "counted at a time"),
+            (count(report.snapshots), "snapshots"),
+        ]))
+        @if !report.complete { p.caution { "The probe ran out of memory, so these are too low." } }
+        @if !levels.is_empty() { (over_time(report, &levels)) }
+        (origins(&report.origins))
+    } }
+}
+
+/// A strip for each level, all on one scale.
+fn over_time(report: &Report, levels: &[&Level]) -> Markup {
+    let peak = |level: &Level| level.bytes.iter().copied().max().unwrap_or(0);
+    let most = levels.iter().map(|level| peak(level)).max().unwrap_or(0);
+    let span = |snapshots: u64| match report.period_nanos {
+        Some(nanos) => duration(nanos as f64 * snapshots as f64),
+        None if snapshots == 1 => "1 snapshot".into(),
+        None => format!("{} snapshots", count(snapshots)),
+    };
+    html! { table {
+        tr {
+            th { "window" }
+            th.widest { "touched in each window, over " (span(report.snapshots)) }
+            th.n { "peak" }
+        }
+        @for level in levels {
+            tr {
+                td { (span(level.snapshots_per_step)) }
+                td { svg.strip viewBox="0 0 100 100" preserveAspectRatio="none"
+                    role="img" aria-label="Bytes touched in each window"
+                {
+                    path.b d=(outline(level, report.snapshots, most)) {}
+                } }
+                td.n { (size(peak(level))) }
+            }
+        }
+    } }
+}
+
+/// The level's steps, in a square of 100 that spans all the `snapshots` and `most` bytes.
+fn outline(level: &Level, snapshots: u64, most: u64) -> String {
+    let x = |step: usize| {
+        let step = level.overwritten_steps.saturating_add(step as u64);
+        share(step.saturating_mul(level.snapshots_per_step), snapshots)
+    };
+    let few = level.bytes.len().div_ceil(MOST_STEPS);
+    let steps = level.bytes.chunks(few).enumerate().map(|(index, bytes)| {
+        let height = share(bytes.iter().copied().max().unwrap_or(0), most);
+        format!("V{:.1}H{:.2}", 100.0 - height, x(index * few + bytes.len()))
+    });
+    format!("M{:.2} 100{}V100z", x(0), steps.collect::<String>())
+}
+
+fn duration(nanos: f64) -> String {
+    let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
+    let unit = units.into_iter().find(|(length, _)| nanos >= *length);
+    let (length, unit) = unit.unwrap_or((1.0, "ns"));
+    format!("{} {unit}", (nanos / length * 10.0).round() / 10.0)
+}
+
+fn origins(origins: &[Origin]) -> Markup {
+    let (origins, more) = first(origins, 100, "origins");
+    let cold = |origin: &Origin| origin.held_bytes.saturating_sub(origin.touched_bytes);
+    html! { @if let Some(most) = origins.iter().map(cold).max() {
+        table {
+            tr { th { "origin" } th.n { "held" } th.n { "touched" } th.n { "cold" } th.wide {} }
+            @for origin in origins {
+                tr {
+                    td.name {
+                        @match &origin.origin {
+                            Some(name) => b { (name) },
+                            None => span.note { "no origin" },
+                        }
+                    }
+                    td.n { (size(origin.held_bytes)) }
+                    td.n { (size(origin.touched_bytes)) }
+                    td.n { (size(cold(origin))) }
+                    td { (bar("s", cold(origin), most)) }
+                }
+            }
+        }
+        (more)
+    } }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_strip_starts_after_the_steps_that_were_overwritten() {
+        let level = Level {
+            snapshots_per_step: 4,
+            overwritten_steps: 2,
+            bytes: vec![64, 128],
+        };
+        assert_eq!(
+            outline(&level, 16, 128),
+            "M50.00 100V50.0H75.00V0.0H100.00V100z"
+        );
+    }
+}
