@@ -12,6 +12,7 @@
 //! | `profiler` | The same, and a profiler that samples by NMI |
 //! | `profiler-report` | The same, and a way to send a profile to the runner without `boot` |
 //! | `working-set` | A tool that measures the cache lines or pages that any x86_64 kernel touches |
+//! | `heap-map` | A way to send snapshots of the heap to the runner without `boot` |
 //! | `hosted` | A global allocator for a Unix process, and its page advice and chunk source |
 //!
 //! The first three act on bare-metal targets only. There, `IrqSpin`, a lock that masks interrupts,
@@ -29,6 +30,11 @@ pub mod pmu;
     any(target_arch = "x86_64", not(target_os = "none"))
 ))]
 pub mod profiler;
+
+#[cfg(all(any(feature = "boot", feature = "heap-map"), target_os = "none"))]
+mod heap_map;
+#[cfg(all(any(feature = "boot", feature = "heap-map"), target_os = "none"))]
+pub use self::heap_map::send_heap_map;
 
 #[cfg(all(feature = "hosted", unix))]
 extern crate std;

@@ -11,9 +11,9 @@ use core::iter;
 use core::ptr::NonNull;
 
 use runheap::{LockedHeap, Spin};
-use runheap_arch::Boot;
 use runheap_arch::paging::{Balloon, PagedMemory};
 use runheap_arch::x86_64::{Frames, wait_for_runner};
+use runheap_arch::{Boot, send_heap_map};
 use runheap_guest::records::SCENES_ARGUMENT;
 use runheap_guest::records::advice::{Cache, Checkpoint, Pages};
 use runheap_guest::{argument, send};
@@ -83,10 +83,13 @@ fn give_back(
     bytes: usize,
 ) -> Pages {
     let blocks = Blocks::fill(heap, bytes);
+    snapshot(heap, "filled");
     checkpoint(Checkpoint::Filled);
 
     drop(blocks);
+    snapshot(heap, "freed");
     heap.purge();
+    snapshot(heap, "purged");
     let volatile_pages = heap.stats().pages.volatile_pages;
     let reported = balloon.map(|balloon| memory.report_to(balloon));
     checkpoint(Checkpoint::Purged);
@@ -104,6 +107,7 @@ fn give_back(
     }
 
     let _blocks = Blocks::fill(heap, bytes);
+    snapshot(heap, "refilled");
     checkpoint(Checkpoint::Reused);
     let pages = heap.stats().pages;
     Pages {
@@ -129,7 +133,9 @@ fn squeeze_cache(heap: &Heap<'_>, bytes: usize) -> Cache {
         assert!(buffer.pin_if_survived().is_some(), "taken with no need");
     }
 
-    let _pressure = Blocks::fill(heap, bytes / 2);
+    snapshot(heap, "cache");
+    let pressure = Blocks::fill(heap, bytes / 2);
+    snapshot(heap, "pressure");
     let mut survived: Vec<bool> = (buffers.iter_mut().zip(1..))
         .map(|(buffer, mark)| {
             let kept = buffer.pin_if_survived();
@@ -138,6 +144,8 @@ fn squeeze_cache(heap: &Heap<'_>, bytes: usize) -> Cache {
             intact.is_some()
         })
         .collect();
+    drop(pressure);
+    snapshot(heap, "survivors");
     survived.rotate_left(6);
     Cache {
         buffers: buffers.len() as u64,
@@ -146,6 +154,10 @@ fn squeeze_cache(heap: &Heap<'_>, bytes: usize) -> Cache {
         survivors: survived.iter().filter(|&&kept| kept).count() as u64,
         oldest_went_first: survived.is_sorted(),
     }
+}
+
+fn snapshot(heap: &Heap<'_>, label: &str) {
+    send_heap_map("A heap with page advice", label, heap.page_map());
 }
 
 fn checkpoint(checkpoint: Checkpoint) {

@@ -1,6 +1,7 @@
 //! The scenes. Each has a namesake in the runner, which shows its records.
 
 mod advice;
+mod filmed;
 mod play;
 mod pmu;
 mod pools;
