@@ -1,6 +1,8 @@
 //! The flame graph. It is drawn here, not by inferno, so as to follow the page's colours and to set
 //! the allocator's frames apart.
 
+use std::iter;
+
 use anyhow::{Result, ensure};
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -70,6 +72,7 @@ fn draw(mut profile: Profile) -> Result<Markup> {
         "a stack in its profile has a frame that is not in `functions`"
     );
     let total = sum(profile.stacks.iter().map(|stack| stack.samples));
+    let shared = cut_trunk(&mut profile.stacks);
     let frames = lay_out(&mut profile.stacks);
     let rows = frames
         .iter()
@@ -95,7 +98,9 @@ fn draw(mut profile: Profile) -> Result<Markup> {
                 li { i.heap {} "runheap" } li { i.std {} "core and alloc" } li { i.own {} "other" }
             }
             div.scroll { div.flame style={ "--rows:" (rows + 1) } {
-                div.std style="--x:0;--w:100;--y:0" { "all" }
+                div.std style="--x:0;--w:100;--y:0" {
+                    "all" @if shared > 0 { ", below " (shared) " callers that every sample shares" }
+                }
                 @for frame in &frames {
                     @let name = &profile.functions[frame.function].0;
                     @let (x, w) = (share(frame.left, total), share(frame.samples, total));
@@ -118,6 +123,27 @@ fn draw(mut profile: Profile) -> Result<Markup> {
             }
         } }
     })
+}
+
+/// Takes away the callers that every stack starts with, but for the last, and counts them. A
+/// kernel's way from its entry point would fill the first screen.
+fn cut_trunk(stacks: &mut [Stack]) -> usize {
+    let trunk = stacks.first().map_or(&[][..], |stack| &stack.frames);
+    let shared = |stack: &Stack| {
+        iter::zip(trunk, &stack.frames)
+            .take_while(|(a, b)| a == b)
+            .count()
+    };
+    let len = stacks
+        .iter()
+        .map(shared)
+        .min()
+        .unwrap_or(0)
+        .saturating_sub(1);
+    for stack in stacks {
+        stack.frames.drain(..len);
+    }
+    len
 }
 
 fn lay_out(stacks: &mut [Stack]) -> Vec<Frame> {
@@ -204,6 +230,14 @@ mod tests {
             frames,
             [(0, 0, 0, 6), (1, 0, 6, 4), (2, 1, 3, 3), (1, 1, 1, 2)]
         );
+    }
+
+    #[test]
+    fn of_the_callers_that_all_stacks_share_only_the_last_stays() {
+        let mut stacks =
+            [vec![0, 1, 2, 3], vec![0, 1, 2]].map(|frames| Stack { frames, samples: 1 });
+        assert_eq!(cut_trunk(&mut stacks), 2);
+        assert_eq!(stacks.map(|stack| stack.frames), [vec![2, 3], vec![2]]);
     }
 
     #[test]
