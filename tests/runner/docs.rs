@@ -14,6 +14,7 @@ fn every_kernel_example_is_part_of_a_kernel() {
     for (page, source) in [
         ("docs/advice.md", "tests/kernels/paged.rs"),
         ("docs/boot.md", "tests/kernels/minimal.rs"),
+        ("docs/report.md", "tests/kernels/mapped.rs"),
         ("docs/smp.md", "allocator/tests/smp/manual.rs"),
         (
             "docs/tags.md",

@@ -3,6 +3,8 @@
 mod advice;
 mod boards;
 mod boot;
+#[cfg(unix)]
+mod browser;
 mod crashes;
 mod demo;
 mod docs;
@@ -18,6 +20,7 @@ mod noise;
 #[cfg(target_os = "linux")]
 mod process;
 mod profiling;
+mod report;
 #[cfg(unix)]
 mod setup;
 mod smp;

@@ -80,7 +80,7 @@ fn dirty_and_volatile_pages_agree_with_the_statistics() {
     };
     let (platform, region) = (Platform::new(PAGE, temper, 0), Region::new(0, 4 * MIB, 0));
     platform.govern(region.start(), 4 * MIB);
-    let mut fixture = Fixture::over(region, platform);
+    let mut fixture = Fixture::over(region, platform.clone());
     fixture.heap.set_purge_policy(PurgePolicy::MANUAL);
     let [early, _, late, _] = [MIB, 5 * PAGE, MIB / 2, 5 * PAGE].map(|size| fixture.take(size));
     fixture.free(early);
@@ -92,6 +92,7 @@ fn dirty_and_volatile_pages_agree_with_the_statistics() {
     assert!(stats.dirty_pages > 100 && stats.volatile_pages > 200);
     assert_eq!(count(PageState::Dirty), stats.dirty_pages);
     assert_eq!(count(PageState::Volatile), stats.volatile_pages);
+    platform.release(fixture.region.start());
 }
 
 #[test]
