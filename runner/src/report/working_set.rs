@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use super::parts::{Section, Text, bar, count, figures, first, share};
 use crate::console::size;
+use crate::working_set::Mode;
 
 const MOST_REPORTS: usize = 20;
 const MOST_LEVELS: usize = 16;
@@ -29,7 +30,7 @@ struct Phase {
 #[derive(Deserialize)]
 struct Report {
     name: Text,
-    unit_bytes: u64,
+    unit_bytes: u32,
     total_bytes: u64,
     written_bytes: u64,
     complete: bool,
@@ -83,12 +84,12 @@ pub(super) fn section(scene: WorkingSet) -> Option<Section> {
 fn draw(report: &Report) -> Markup {
     let levels = report.levels.iter().filter(|level| !level.bytes.is_empty());
     let levels: Vec<_> = levels.take(MOST_LEVELS).collect();
+    let units = Mode::of(report.unit_bytes).units();
     html! { div.card {
-        h3 { (report.name) }
+        h3 { (report.name) span.note { ", in " (units) } }
         (figures(&[
             (size(report.total_bytes), "touched in all"),
             (size(report.written_bytes), "written"),
-            (size(report.unit_bytes), "counted at a time"),
             (count(report.snapshots), "snapshots"),
         ]))
         @if !report.complete { p.caution { "The probe ran out of memory, so these are too low." } }
