@@ -14,9 +14,9 @@ mod foreign;
 mod guide;
 mod harness;
 mod images;
-mod pools;
 #[cfg(target_os = "linux")]
 mod noise;
+mod pools;
 #[cfg(target_os = "linux")]
 mod process;
 mod profiling;
