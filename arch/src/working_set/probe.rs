@@ -65,6 +65,8 @@ impl Probe {
     /// - For cache lines: all CPUs share one writable interrupt table, load it before they run any
     ///   Rust, and keep it. Its page-fault handler reads CR2 before it runs any Rust. The kernel
     ///   leaves the 4 TiB from `0xffff_f000_0000_0000` alone.
+    /// - For cache lines, too: an NMI handler that runs Rust saves and restores CR2, and has no
+    ///   stack of its own. It may fault on the shadow, and the return from that lets the next NMI in.
     /// - For pages: no page table is freed during a measurement. The kernel does not rely on the
     ///   Accessed and Dirty bits, or on its large pages staying whole.
     pub unsafe fn with_machine(machine: Machine, frames: PhysFrameRange) -> Result<Self, Error> {
