@@ -4,6 +4,7 @@ use core::iter;
 use core::ops::Range;
 
 use super::Runs;
+use super::free_run::FreeRun;
 use crate::advice::Advice;
 use crate::chunk::{Chunk, Page};
 use crate::stats::PageState;
@@ -70,8 +71,21 @@ impl<A: Advice> Runs<A> {
         let from = |bin| self.bins.first_from(bin).map(|(bin, _)| bin);
         iter::successors(from(bins.start), move |bin| from(bin + 1))
             .take_while(move |&bin| bin < bins.end)
-            .flat_map(|bin| self.bins.runs(bin))
+            .flat_map(|bin| self.runs_of(bin))
             .map(|run| run.addr()..run.addr() + run.len())
+    }
+
+    #[cfg(not(feature = "checked"))]
+    fn runs_of(&self, bin: usize) -> impl Iterator<Item = FreeRun> {
+        self.bins.runs(bin)
+    }
+
+    /// The runs of a bin that has some, up to the first that can't be believed.
+    #[cfg(feature = "checked")]
+    fn runs_of(&self, bin: usize) -> impl Iterator<Item = FreeRun> {
+        let vet = |run: FreeRun| self.vetted(run.addr()).ok();
+        let first = self.bins.first_from(bin).and_then(|(_, run)| vet(run));
+        iter::successors(first, move |run| run.next().and_then(vet))
     }
 }
 

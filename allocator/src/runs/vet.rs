@@ -85,7 +85,7 @@ impl<A: Advice> Runs<A> {
 
     /// The free run at `addr`, once it is safe to unlink and to split.
     #[inline]
-    fn vetted(&self, addr: usize) -> Result<FreeRun, Broken> {
+    pub(super) fn vetted(&self, addr: usize) -> Result<FreeRun, Broken> {
         let (chunk, run) = self.claimed(addr).ok_or(Broken(addr))?;
         let (len, back) = (run.len(), run.back());
         let end = addr.wrapping_add(len);
