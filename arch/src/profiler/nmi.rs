@@ -3,8 +3,8 @@
 #![forbid(unsafe_code)]
 
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Acquire;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::ring::Ring;
 use super::{Interrupted, MOST_FRAMES, Platform, stack};
@@ -16,6 +16,8 @@ pub struct Profiler<P> {
     pub(super) pmu: Pmu<P>,
     pub(super) rings: Slot<Rings>,
     pub(super) timer_is_running: AtomicBool,
+    /// NMIs of the timer's last tick that may still be on their way: one for each CPU.
+    pub(super) late_ticks: AtomicUsize,
 }
 
 pub(super) struct Rings {
@@ -31,6 +33,7 @@ impl<P: Platform> Profiler<P> {
             pmu: Pmu::new(platform),
             rings: Slot::empty(),
             timer_is_running: AtomicBool::new(false),
+            late_ticks: AtomicUsize::new(0),
         }
     }
 
@@ -40,7 +43,8 @@ impl<P: Platform> Profiler<P> {
     }
 
     /// Handles an NMI, and says whether it was the profiler's. A timer's NMI looks like any other,
-    /// so while the timer runs the answer is always yes: ask other sources first.
+    /// so while the timer runs the answer is always yes, as it is for one NMI a CPU after it
+    /// stops: ask other sources first.
     ///
     /// It takes no lock, allocates nothing, and needs some 2 KiB of stack.
     ///
@@ -51,7 +55,11 @@ impl<P: Platform> Profiler<P> {
             self.record(at);
             return true;
         }
+        let one_fewer = |late: usize| late.checked_sub(1);
         self.pmu.on_nmi(at.ip, |_| self.record(at))
+            || (self.late_ticks)
+                .fetch_update(Relaxed, Relaxed, one_fewer)
+                .is_ok()
     }
 
     fn record(&self, at: Interrupted) {

@@ -162,10 +162,15 @@ impl<'a, P: Platform> Session<'a, P> {
         if self.profiler.timer_is_running.load(Relaxed) {
             let platform = self.platform();
             platform.stop_timer();
-            // A CPU takes an NMI that is pending before it takes this call.
-            for cpu in (0..self.tallies.len()).filter(|&cpu| platform.is_online(cpu)) {
+            // A CPU takes an NMI that is pending before it takes this call. One that is still in
+            // flight comes later, and is claimed but not recorded.
+            let online = (0..self.tallies.len()).filter(|&cpu| platform.is_online(cpu));
+            let mut cpus = 0;
+            for cpu in online {
                 platform.run_on(cpu, &mut || {});
+                cpus += 1;
             }
+            self.profiler.late_ticks.store(cpus, Relaxed);
             self.profiler.timer_is_running.store(false, Release);
         }
         self.counters.stop()

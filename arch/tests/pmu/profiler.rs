@@ -96,7 +96,8 @@ fn without_working_counters_the_timer_is_used_and_the_source_says_why() {
         assert_eq!(flushed(&mut session), [7]);
         drop(session);
         assert_eq!(soft.state().timer_hertz, None);
-        assert!(!soft.nmi());
+        // The last tick may still be in flight, but nothing after it is the timer's.
+        assert_eq!([soft.nmi(), soft.nmi()], [true, false]);
     }
 }
 
