@@ -165,8 +165,12 @@ pub(crate) fn relieve<H: Shared, T>(
                 &mut hook_calls,
             )
         }) {
-            heap.with_home(Heap::count_failure);
-            break Err(error);
+            // There may be nothing to take because other threads have freed it all meanwhile.
+            let last_look = |_| heap.find_in_heaps(|heap| attempt(heap, Effort::Utmost).ok());
+            break reclaim.and_then(last_look).ok_or_else(|| {
+                heap.with_home(Heap::count_failure);
+                error
+            });
         }
     };
     if heap.source().is_some() {
