@@ -1,0 +1,1 @@
+../../../../tests/soak/block.rs

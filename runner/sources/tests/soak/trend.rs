@@ -1,0 +1,1 @@
+../../../../tests/soak/trend.rs
