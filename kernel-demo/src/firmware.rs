@@ -32,6 +32,10 @@ const SCENES: &[(&str, play::Scene)] = &[
     ("versus", versus::run),
 ];
 
+fn run_workload(workload: &runheap_workloads::Workload) -> u64 {
+    (workload.run)()
+}
+
 runheap_arch::entry!(main);
 
 fn main(mut boot: Boot) {

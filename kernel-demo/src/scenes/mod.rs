@@ -14,6 +14,7 @@ mod workloads;
 
 use runheap_arch::Boot;
 
+use self::filmed::run as run_workload;
 use self::play::{Scene, play};
 
 const SCENES: &[(&str, Scene)] = &[

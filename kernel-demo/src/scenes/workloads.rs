@@ -10,10 +10,7 @@ pub(super) fn run(_: &mut Boot) {
     for workload in runheap_workloads::ALL {
         defmt::info!("running {=str}", workload.name);
         let before = HEAP.stats();
-        #[cfg(target_arch = "x86_64")]
-        let answer = super::filmed::run(workload);
-        #[cfg(not(target_arch = "x86_64"))]
-        let answer = (workload.run)();
+        let answer = super::run_workload(workload);
         let after = HEAP.stats();
         send(&WorkloadRun {
             name: workload.name,
