@@ -1,10 +1,10 @@
 //! Calls to cargo for a board's target.
 
-use std::env;
 use std::ffi::OsString;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, iter};
 
 use anyhow::{Context, Result, ensure};
 use cargo_metadata::Message;
@@ -50,7 +50,22 @@ pub(crate) fn named_target(arguments: &[OsString]) -> Result<Option<&'static str
 /// Makes `cargo run` and `cargo test` boot their kernels with this program.
 pub(crate) fn set_runner(cargo: &mut Command, board: &Board) -> Result<()> {
     let runner = env::current_exe().context("cannot find the runner's own file")?;
-    configure(cargo, board, "runner", [utf8(&runner)?, "boot"]);
+    // A variable replaces the project's own setting, where `--config` may be merged with it. Cargo
+    // splits it at spaces, so a program whose path has one is found through `PATH`.
+    let mut program = utf8(&runner)?;
+    if program.contains(char::is_whitespace)
+        && let (Some(folder), Some(name)) = (runner.parent(), runner.file_name())
+    {
+        let path = env::var_os("PATH").unwrap_or_default();
+        let folders = iter::once(folder.to_owned()).chain(env::split_paths(&path));
+        cargo.env("PATH", env::join_paths(folders)?);
+        program = utf8(name.as_ref())?;
+    }
+    let target = board.target.to_uppercase().replace(['-', '.'], "_");
+    cargo.env(
+        format!("CARGO_TARGET_{target}_RUNNER"),
+        format!("{program} boot"),
+    );
     Ok(())
 }
 
