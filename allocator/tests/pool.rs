@@ -206,12 +206,10 @@ fn a_reset_poisons_every_block_that_it_keeps() {
     let mut pool = Pool::new(&System).unwrap();
     let places = [(); 4].map(|()| std::ptr::from_mut(pool.alloc([0u8; 3000]).unwrap()));
     pool.reset();
-    // SAFETY: the pool still has these blocks, and nothing else uses them.
-    assert!(
-        places
-            .iter()
-            .all(|&place| unsafe { *place } == [0x2a; 3000])
-    );
+    for place in places {
+        // SAFETY: the pool still has these blocks, and nothing else uses them.
+        assert_eq!(unsafe { *place }, [0x2a; 3000]);
+    }
 }
 
 #[cfg(feature = "allocator-api2")]
