@@ -5,6 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use defmt_decoder::{Encoding, Locations, Table};
+use object::Object;
 
 use super::log_bounds::{Bounds, Unfit};
 use super::symbols::short_path;
@@ -26,8 +27,11 @@ pub(super) enum Extent {
 }
 
 impl LogTable {
-    /// `None` if the kernel does not use defmt.
+    /// `None` if the kernel does not use defmt, or is stripped: the strings are its symbols' names.
     pub(super) fn parse(elf: &[u8]) -> Result<Option<Self>> {
+        if object::File::parse(elf)?.symbols().next().is_none() {
+            return Ok(None);
+        }
         let Some(mut logs) = Table::parse(elf)?.map(Self::new).transpose()? else {
             return Ok(None);
         };
