@@ -53,7 +53,9 @@ impl Armed {
         let is_back_to_back = self.last_address.swap(address, Relaxed) == address;
         if overflows > 0 {
             self.has_fired.store(true, Relaxed);
-            self.owed.store(overflows - 1, Relaxed);
+            // Even one overflow may have its NMI still to come, if this one is another source's or
+            // was owed for an earlier overflow.
+            self.owed.store((overflows - 1).max(1), Relaxed);
             return true;
         }
         let owed = self.owed.load(Relaxed);
@@ -81,6 +83,9 @@ impl<M: Machine> Pmu<M> {
     /// Handles an NMI that interrupted the instruction at `address`, and says whether the counters
     /// caused it. For each overflow, `sample` gets the event's index in what was passed to
     /// [`Counters::sample`](super::Counters::sample).
+    ///
+    /// An overflow can be handled before its own NMI arrives. So the answer is also yes for the NMI
+    /// after a sample, if it is at the same address or on an AMD CPU: ask other sources either way.
     ///
     /// It takes no lock, and allocates nothing.
     pub fn on_nmi(&self, address: usize, sample: impl FnMut(usize)) -> bool {

@@ -36,7 +36,9 @@ fn every_model_samples_once_a_period_on_the_cpu_that_did_the_work_and_only_while
         counters.start().unwrap();
         soft.on(0, || soft.happen(Cycles, 1));
         assert_eq!(samples(soft, 0), [21, 0, 0, 0], "{part:x?}");
-        assert!(!soft.nmi(), "{part:x?} claimed another source's NMI");
+        soft.state().at.ip += 4;
+        let claimed = [soft.nmi(), soft.nmi()];
+        assert_eq!(claimed, [part.is_amd(), false], "{part:x?}: others' NMIs");
         soft.assert_no_trouble();
     }
 }
@@ -67,6 +69,20 @@ fn two_overflows_in_one_nmi_excuse_one_more_nmi() {
         assert_eq!(samples(soft, 0), [1, 1, 0, 0]);
         soft.state().at.ip += moved;
         assert_eq!([soft.nmi(), soft.nmi()], [is_excused, false], "{part:x?}");
+    }
+}
+
+#[test]
+fn an_overflow_that_an_earlier_nmi_handled_still_has_its_own_nmi_claimed() {
+    for part in ALL {
+        let (_counters, soft) = running(part, &[(Instructions.into(), 1000)]);
+        soft.state().nmi_delay = 1;
+        soft.happen(Instructions, 1000);
+        // Another source's NMI gets there first, and the counter's is held back until it returns.
+        assert!(soft.nmi());
+        soft.happen(Instructions, 1);
+        assert_eq!(samples(soft, 0)[0], 1, "{part:x?}");
+        soft.assert_no_trouble();
     }
 }
 

@@ -80,7 +80,7 @@ impl Part {
         }
     }
 
-    pub(super) fn is_amd(&self) -> bool {
+    pub(crate) fn is_amd(&self) -> bool {
         self.vendor != b"GenuineIntel"
     }
 
