@@ -70,6 +70,19 @@ fn set_up() {
     });
 }
 
+/// Fork handlers nest in the order of their registration, and any that is older than the heap's runs
+/// while the heap is frozen. So this goes ahead of the program's constructors, whose priorities
+/// start at 101.
+#[cfg(target_os = "linux")]
+#[used]
+#[unsafe(link_section = ".init_array.00100")]
+static SET_UP_AT_LOAD: extern "C" fn() = {
+    extern "C" fn at_load() {
+        set_up();
+    }
+    at_load
+};
+
 std::thread_local! {
     /// Threads that race to set up may each add the handlers, and only the outermost ones act.
     static FORK_DEPTH: AtomicUsize = const { AtomicUsize::new(0) };

@@ -1,0 +1,19 @@
+//! The feature `hosted`, with `HostedHeap` as this program's global allocator. Each test that
+//! measures, limits or kills its process has one of its own.
+#![cfg(target_os = "linux")]
+
+mod block;
+mod fork;
+mod pages;
+mod process;
+mod requests;
+mod resident;
+mod threads;
+
+use runheap_arch::hosted::HostedHeap;
+
+#[global_allocator]
+static HEAP: HostedHeap = HostedHeap::new();
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
