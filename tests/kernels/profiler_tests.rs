@@ -12,7 +12,7 @@ use runheap_arch::pmu::{Error, Fault, Msrs, NativeMsrs};
 use runheap_arch::profiler::{Config, Platform, Session, Tally};
 use runheap_arch::x86_64::profiling::{Pc, flush, profile, profiler};
 use runheap_arch::x86_64::{cpu, interrupts};
-use runheap_arch::{Boot, IrqSpin};
+use runheap_arch::{Boot, Clock, IrqSpin};
 use runheap_guest::test;
 use spin::Mutex;
 use x86_64::VirtAddr;
@@ -90,6 +90,16 @@ fn samples_come_while_the_heap_is_locked() {
     wait_for_nmis(0, 20);
     drop(heap);
     assert!(tally(&session, 0).received >= 20);
+}
+
+#[test]
+#[timeout(20)]
+fn samples_keep_coming_when_the_work_calibrates_a_clock() {
+    let work = || {
+        Clock::calibrate().unwrap();
+        wait_for_nmis(0, 20);
+    };
+    profile(on_timer(), work).unwrap();
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Elapsed time, from the time-stamp counter.
 
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::time::Duration;
 
 use x86_64::instructions::{interrupts, port::Port};
@@ -24,11 +25,19 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// Measures the time-stamp counter against channel 0 of the PIT, which it reprograms. That
-    /// takes about 10 ms. Returns `None` if there is no PIT, or no measurement was good to 1%.
+    /// The first call measures the time-stamp counter against channel 0 of the PIT, which it
+    /// reprograms. That takes about 10 ms. Returns `None` if there is no PIT, or no measurement was
+    /// good to 1%.
     pub fn calibrate() -> Option<Self> {
-        // A host may stop a virtual CPU at any point, which spoils that attempt.
-        (0..100).find_map(|_| interrupts::without_interrupts(measure))
+        static CYCLES_PER_SECOND: AtomicU64 = AtomicU64::new(0);
+
+        let mut cycles_per_second = CYCLES_PER_SECOND.load(Relaxed);
+        if cycles_per_second == 0 {
+            // A host may stop a virtual CPU at any point, which spoils that attempt.
+            cycles_per_second = (0..100).find_map(|_| interrupts::without_interrupts(measure))?;
+            CYCLES_PER_SECOND.store(cycles_per_second, Relaxed);
+        }
+        Some(Self { cycles_per_second })
     }
 
     /// Runs `work`, and says how long it took.
@@ -84,7 +93,8 @@ fn sample() -> Option<Sample> {
     })
 }
 
-fn measure() -> Option<Clock> {
+/// The counter's cycles in a second.
+fn measure() -> Option<u64> {
     // SAFETY: these ports are the PIT's, which touches no memory.
     unsafe {
         Port::new(PIT_COMMAND).write(ONE_SHOT);
@@ -100,7 +110,6 @@ fn measure() -> Option<Clock> {
         last.before.checked_sub(first.after)?,
         last.after - first.before,
     );
-    (most - least < least / 100).then(|| Clock {
-        cycles_per_second: least.midpoint(most) * PIT_HZ / u64::from(first.count - last.count),
-    })
+    (most - least < least / 100)
+        .then(|| least.midpoint(most) * PIT_HZ / u64::from(first.count - last.count))
 }

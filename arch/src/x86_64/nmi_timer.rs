@@ -12,7 +12,7 @@ use x86_64::PhysAddr;
 use x86_64::instructions::interrupts::without_interrupts;
 use x86_64::instructions::port::Port;
 
-use super::clock::{PIT_CHANNEL_0, PIT_COMMAND, PIT_HZ};
+use super::clock::{Clock, PIT_CHANNEL_0, PIT_COMMAND, PIT_HZ};
 use super::cpu::{self, CpuId};
 use super::interrupts::send_nmi;
 use super::layout::window;
@@ -54,6 +54,8 @@ pub(super) fn start(hertz: u32) {
     if !can_tick_at(hertz) {
         return;
     }
+    // Only the first calibration takes the channel, so it must not come later.
+    Clock::calibrate();
     let count = (PIT_HZ / u64::from(hertz)) as u16;
     // SAFETY: these ports are the PIT's, which touches no memory.
     without_interrupts(|| unsafe {
