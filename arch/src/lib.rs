@@ -10,13 +10,15 @@
 //! | `paging` | Page advice, growth and a balloon driver for any x86_64 kernel |
 //! | `pmu` | Drivers for the performance counters of any x86 kernel that has a global allocator |
 //! | `profiler` | The same, and a profiler that samples by NMI |
-//! | `profiler-report` | The same, and a way to send a profile to the runner without `boot` |
 //! | `working-set` | A tool that measures the cache lines or pages that any x86_64 kernel touches |
-//! | `heap-map` | A way to send snapshots of the heap to the runner without `boot` |
+//! | `report` | Ways to send the runner heap maps, tags' findings and profiles. `boot` includes it. |
 //! | `hosted` | A global allocator for a Unix process, and its page advice and chunk source |
 //!
 //! The first three act on bare-metal targets only. There, `IrqSpin`, a lock that masks interrupts,
-//! needs no feature.
+//! and `callers`, a stack walk, need no feature on x86_64.
+//!
+//! `IrqSpin` is a `RawMutex` of `lock_api` 0.4. `paging`, and `boot` on the PC, take and give the
+//! types of `x86_64` 0.15. No other crate's types are in the API, but for `runheap`'s.
 
 #![no_std]
 
@@ -31,9 +33,9 @@ pub mod pmu;
 ))]
 pub mod profiler;
 
-#[cfg(all(any(feature = "boot", feature = "heap-map"), target_os = "none"))]
+#[cfg(all(feature = "report", target_os = "none"))]
 mod heap_map;
-#[cfg(all(any(feature = "boot", feature = "heap-map"), target_os = "none"))]
+#[cfg(all(feature = "report", target_os = "none"))]
 pub use self::heap_map::send_heap_map;
 
 #[cfg(all(feature = "hosted", unix))]
@@ -54,9 +56,12 @@ compile_error!("a build with --working-set needs the feature `working-set` of ru
 pub mod x86_64;
 
 #[cfg(all(feature = "boot", target_os = "none", target_arch = "x86_64"))]
-pub use self::x86_64::{Boot, Clock, KernelContext, KernelCpus};
+pub use self::x86_64::{
+    boot::Boot, clock::Clock, frames::Frames, kernel_context::KernelContext,
+    kernel_cpus::KernelCpus,
+};
 
-#[cfg(all(feature = "boot", target_os = "none", target_has_atomic = "ptr"))]
+#[cfg(all(feature = "report", target_os = "none", target_has_atomic = "ptr"))]
 pub mod tags;
 
 #[cfg(all(target_os = "none", target_arch = "x86_64"))]
@@ -82,6 +87,14 @@ mod riscv64;
 
 #[cfg(all(feature = "boot", target_os = "none", not(target_arch = "x86_64")))]
 pub use self::firmware::{Boot, Clock, Frames};
+
+#[cfg(all(feature = "panic-handler", target_os = "none"))]
+mod panic_hook;
+#[cfg(all(feature = "panic-handler", target_os = "none"))]
+pub use self::panic_hook::set_panic_hook;
+
+#[cfg(all(feature = "boot", target_os = "none"))]
+mod link;
 
 /// Names the kernel's main function, a `fn(Boot)`. The run passes if it returns.
 #[cfg(all(feature = "boot", target_os = "none"))]

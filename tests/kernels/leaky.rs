@@ -27,7 +27,7 @@ fn main(mut boot: Boot) {
     // SAFETY: the region is the heap's alone, for good.
     unsafe { HEAP.add_region(region.as_mut_ptr().cast(), region.len()) }.unwrap();
 
-    runheap_arch::x86_64::on_panic(report_failure);
+    runheap_arch::set_panic_hook(|_| report_failure());
     hunt();
     survey();
     if runheap_guest::argument("hoard").is_some() {

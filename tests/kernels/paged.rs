@@ -11,9 +11,8 @@ use alloc::vec::Vec;
 use core::hint::black_box;
 
 use runheap::{AllocError, LockedHeap, PurgePolicy, Purgeable, Spin};
-use runheap_arch::Boot;
 use runheap_arch::paging::{Balloon, BalloonError, PagedMemory};
-use runheap_arch::x86_64::Frames;
+use runheap_arch::{Boot, Frames};
 use runheap_guest::argument;
 use spin::Mutex;
 use x86_64::VirtAddr;
@@ -44,7 +43,7 @@ fn give_back(balloon: Result<&mut Balloon, &mut BalloonError>) {
     HEAP.purge();
     match balloon {
         Ok(balloon) => defmt::info!("{} KiB reported", MEMORY.report_to(balloon) >> 10),
-        Err(error) => defmt::warn!("{=str}", error.as_str()),
+        Err(error) => defmt::warn!("{}", defmt::Display2Format(error)),
     }
 }
 

@@ -14,7 +14,8 @@ use core::time::Duration;
 
 use qemu_exit::QEMUExit;
 
-use crate::firmware::{self, Board, Frames, symbol};
+use crate::firmware::{self, Board, Frames};
+use crate::link::symbol;
 
 /// What the CPU pushes for an exception: `r0` to `r3`, `r12`, `lr`, `pc` and `xpsr`.
 type ExceptionFrame = [usize; 8];

@@ -2,7 +2,8 @@
 
 use core::{fmt, iter, ptr};
 
-use super::{Board, This, stack, symbol};
+use super::{Board, This, stack};
+use crate::link::symbol;
 
 const WORD: usize = size_of::<usize>();
 
@@ -25,6 +26,7 @@ pub(crate) fn report_fault(
 #[cfg(feature = "panic-handler")]
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
+    crate::panic_hook::run(info);
     runheap_guest::report_panic(info, callers(This::frame_pointer()))
 }
 

@@ -24,6 +24,7 @@ use core::{ptr, slice};
 pub(crate) use self::crash::report_fault;
 #[cfg(target_arch = "arm")]
 pub(crate) use crate::cortex_m::CortexM as This;
+use crate::link::{__runheap_main, symbol};
 #[cfg(target_arch = "riscv64")]
 pub(crate) use crate::riscv64::Virt as This;
 
@@ -54,17 +55,6 @@ pub(crate) trait Board {
     #[cfg(feature = "panic-handler")]
     fn frame_pointer() -> usize;
 }
-
-/// The address of a symbol that the linker script defines.
-macro_rules! symbol {
-    ($name:ident) => {{
-        unsafe extern "C" {
-            static $name: [u8; 0];
-        }
-        (&raw const $name).addr()
-    }};
-}
-pub(crate) use symbol;
 
 pub(crate) fn stack() -> Range<usize> {
     symbol!(__stack_bottom)..symbol!(__stack_top)
@@ -125,10 +115,6 @@ impl Clock {
 
 /// Runs the kernel's main function, once the board's statics and serial line are ready.
 pub(crate) fn start(frames: Frames, command_line: &'static str) -> ! {
-    unsafe extern "Rust" {
-        // Only `entry!` defines this symbol, and it does so with this signature.
-        safe fn __runheap_main(boot: Boot);
-    }
     line::set_command_line(command_line);
     __runheap_main(Boot { frames });
     runheap_guest::exit(true)

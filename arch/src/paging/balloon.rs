@@ -83,20 +83,13 @@ pub enum BalloonError {
     BadRing,
 }
 
-impl BalloonError {
-    /// What `Display` shows, for a logger that takes only strings.
-    pub const fn as_str(self) -> &'static str {
-        match self {
+impl fmt::Display for BalloonError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
             Self::NoDevice => "there is no virtio-balloon device",
             Self::NoReporting => "the virtio-balloon device has no free page reporting",
             Self::BadRing => "the memory for the virtio-balloon's ring is not usable",
-        }
-    }
-}
-
-impl fmt::Display for BalloonError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
+        })
     }
 }
 

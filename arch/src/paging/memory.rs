@@ -138,9 +138,9 @@ impl<M: Mapper<Size4KiB> + Translate, F: FrameAllocator<Size4KiB>> PagedMemory<M
     /// # Safety
     /// - Nothing is mapped in the area, and nothing else ever maps there.
     /// - What `mapper` maps in the area is seen wherever a heap's blocks are used.
-    /// - The mapper, the frame allocator, and the functions given to
-    ///   [`with_shootdown`](Self::with_shootdown) never unwind, and those functions do as it says.
-    ///   After [`new`](Self::new) without `boot`, only one CPU and one PCID use the area.
+    /// - The mapper, the frame allocator, and the functions that this was built with never unwind,
+    ///   and never use a heap that uses this. Those of [`with_shootdown`](Self::with_shootdown) do
+    ///   as it says. After [`new`](Self::new) without `boot`, only one CPU and one PCID use the area.
     pub unsafe fn init(&self, mapper: M, frames: F, start: VirtAddr, len: u64) {
         let start = start.as_u64();
         let is_one_half = |end: &u64| (end - 1) >> 47 == start >> 47;

@@ -17,7 +17,7 @@
 //!
 //! /// The kernel's NMI entry calls this with its `static` profiler.
 //! fn nmi(profiler: &Profiler<impl Platform>, ip: usize, sp: usize, fp: usize) {
-//!     if !profiler.on_nmi(Interrupted { ip, sp, fp }) {
+//!     if !profiler.on_nmi(Interrupted::new(ip, sp, fp)) {
 //!         panic!("an NMI that nobody expected");
 //!     }
 //! }
@@ -40,7 +40,7 @@ mod buffer;
 mod config;
 mod nmi;
 mod platform;
-#[cfg(all(target_os = "none", any(feature = "boot", feature = "profiler-report")))]
+#[cfg(all(target_os = "none", feature = "report"))]
 mod report;
 mod ring;
 mod session;

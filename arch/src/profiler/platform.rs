@@ -6,6 +6,7 @@ use crate::pmu::Machine;
 
 /// The registers of the code that an NMI interrupted.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Interrupted {
     /// The instruction pointer.
     pub ip: usize,
@@ -13,6 +14,13 @@ pub struct Interrupted {
     pub sp: usize,
     /// The frame pointer.
     pub fp: usize,
+}
+
+impl Interrupted {
+    /// From the instruction pointer, the stack pointer and the frame pointer.
+    pub const fn new(ip: usize, sp: usize, fp: usize) -> Self {
+        Self { ip, sp, fp }
+    }
 }
 
 /// A kernel that can be profiled.

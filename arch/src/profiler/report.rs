@@ -47,7 +47,7 @@ impl<P: Platform> Session<'_, P> {
             rate,
             fallback_reason: because.map(|error| Shown(error)),
             cpu_type: self.cpu_type(),
-            pointer_bytes: self.pointer_bytes() as u8,
+            pointer_bytes: size_of::<usize>() as u8,
         });
         Ok(())
     }

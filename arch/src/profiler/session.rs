@@ -136,11 +136,6 @@ impl<'a, P: Platform> Session<'a, P> {
         }
     }
 
-    /// The size of an address, and of a word in the rings and the event buffer.
-    pub fn pointer_bytes(&self) -> usize {
-        size_of::<usize>()
-    }
-
     /// Each CPU's counters, whether or not they are the source.
     pub fn counters(&self) -> &Counters<'a, P> {
         &self.counters

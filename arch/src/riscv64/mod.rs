@@ -7,7 +7,8 @@ use core::time::Duration;
 use fdt::Fdt;
 use qemu_exit::QEMUExit;
 
-use crate::firmware::{self, Board, Frames, Register, symbol};
+use crate::firmware::{self, Board, Frames, Register};
+use crate::link::symbol;
 
 // SAFETY: this is a register of the 16550 UART, which has no DMA.
 const THR: Register<u8> = unsafe { Register::at(0x1000_0000) };

@@ -2,16 +2,15 @@
 
 use core::time::Duration;
 
-use spin::Once;
-use x86_64::structures::paging::PhysFrame;
-use x86_64::{PhysAddr, VirtAddr};
+use x86_64::VirtAddr;
 
-use super::arena::{FRAME_BYTES, Open};
+use super::arena::Open;
 use super::config::Error;
 use super::probe::{Machine, Probe, SESSION};
+use crate::x86_64::clock::cycles;
 use crate::x86_64::cpu::{self, CpuId};
 use crate::x86_64::interrupts::{self, Interrupted, Registration};
-use crate::x86_64::{cycles, timer, tlb};
+use crate::x86_64::{timer, tlb};
 use crate::{Boot, Clock};
 
 impl Probe {
@@ -27,16 +26,14 @@ impl Probe {
         }
         let region = (bytes >= Self::MIN_BYTES).then(|| boot.frames.take_region(bytes));
         let region = region.flatten().ok_or(Error::TooLittleMemory)?;
-        let window = boot.page_table.phys_offset();
-        let start = region.as_mut_ptr().expose_provenance() as u64 - window.as_u64();
-        let start = PhysFrame::containing_address(PhysAddr::new(start));
-        let frames = PhysFrame::range(start, start + bytes as u64 / FRAME_BYTES);
+        let window = boot.page_table.phys_offset().as_u64();
+        let start = region.as_mut_ptr().expose_provenance() as u64 - window;
         let flush = || tlb::shoot_down(VirtAddr::zero()..VirtAddr::new(u64::MAX));
         let machine = Machine::new(window, boot.frames.ram_end(), flush);
         // SAFETY: the region is ours, and the window maps all RAM. The boot code has one interrupt
         // table, which `start.s` loads for each further CPU, and its stubs save CR2. Nothing in this
         // crate frees a page table or reads the two bits, and to do so takes `unsafe`.
-        unsafe { Self::with_machine(machine, frames) }
+        unsafe { Self::with_machine(machine, start..start + bytes as u64) }
     }
 }
 
@@ -56,8 +53,7 @@ pub(super) struct Ticker {
 impl Ticker {
     pub(super) fn start(period: Duration) -> Result<Self, Error> {
         let handler = interrupts::on_timer(tick).map_err(|_| Error::NoTimer)?;
-        static CLOCK: Once<Option<Clock>> = Once::new();
-        let clock = CLOCK.call_once(Clock::calibrate).ok_or(Error::NoTimer)?;
+        let clock = Clock::calibrate().ok_or(Error::NoTimer)?;
         timer::start(period).map_err(|_| Error::NoTimer)?;
         Ok(Self {
             cpu: cpu::current(),

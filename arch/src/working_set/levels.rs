@@ -16,10 +16,10 @@ use core::ops::Range;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-/// How many series a report has.
+/// How many levels a report has.
 pub const LEVELS: usize = 8;
 /// How many of its latest steps each level keeps.
-pub const HISTORY: usize = 4096;
+pub const KEPT_STEPS: usize = 4096;
 
 pub(super) const FRESH: u8 = 1;
 pub(super) const WRITTEN: u8 = 2;
@@ -42,8 +42,8 @@ pub(super) fn lifted(byte: u8, closing: usize) -> u8 {
     }
 }
 
-/// Each level's counts of units. Step `n` is at `n % HISTORY`.
-pub(super) type Rings = [[AtomicU32; HISTORY]; LEVELS];
+/// Each level's counts of units. Step `n` is at `n % KEPT_STEPS`.
+pub(super) type Rings = [[AtomicU32; KEPT_STEPS]; LEVELS];
 
 #[derive(Clone, Copy)]
 pub(super) struct Levels<'a> {
@@ -77,17 +77,17 @@ impl<'a> Levels<'a> {
             units += found;
             let step = self.kept(level).end - 1;
             let count = u32::try_from(units).unwrap_or(u32::MAX);
-            self.rings[level][step as usize % HISTORY].store(count, Relaxed);
+            self.rings[level][step as usize % KEPT_STEPS].store(count, Relaxed);
         }
     }
 
     /// The numbers of the steps that `level` still has.
     pub(super) fn kept(&self, level: usize) -> Range<u64> {
         let closed = self.snapshots / self.window(level);
-        closed.saturating_sub(HISTORY as u64)..closed
+        closed.saturating_sub(KEPT_STEPS as u64)..closed
     }
 
     pub(super) fn units(&self, level: usize, step: u64) -> u32 {
-        self.rings[level][step as usize % HISTORY].load(Relaxed)
+        self.rings[level][step as usize % KEPT_STEPS].load(Relaxed)
     }
 }

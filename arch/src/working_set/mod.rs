@@ -28,7 +28,7 @@ mod shadow;
 mod tree;
 
 pub use self::config::{Config, Error, Mode, Snapshots};
-pub use self::levels::{HISTORY, LEVELS};
+pub use self::levels::{KEPT_STEPS, LEVELS};
 pub use self::owners::{Holding, Watched};
 pub use self::probe::{Machine, Measurement, Probe, snapshot};
-pub use self::report::{Report, Series};
+pub use self::report::{Level, Report};

@@ -91,7 +91,7 @@ impl Pages {
     }
 
     fn is_ram(self, frame: u64) -> bool {
-        frame < self.machine.ram_end.as_u64() && !DEVICES.contains(&frame)
+        frame < self.machine.ram_end && !DEVICES.contains(&frame)
     }
 
     /// Maps the same memory in the same way, by 512 smaller pages.

@@ -2,14 +2,13 @@
 
 use core::fmt;
 use core::marker::PhantomData;
+use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use lock_api::Mutex;
-use x86_64::structures::paging::frame::PhysFrameRange;
-use x86_64::{PhysAddr, VirtAddr};
 
-use super::arena::{HEADER_BYTES, Open};
+use super::arena::{FRAME_BYTES, HEADER_BYTES, Open};
 use super::config::{Config, Error, Mode, Snapshots};
 #[cfg(runheap_working_set)]
 use super::hooks;
@@ -25,16 +24,16 @@ pub(super) static SESSION: Mutex<IrqSpin, Option<Session>> = Mutex::new(None);
 /// What the probe needs to know of a kernel that has its own boot code.
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
-    pub(super) window: VirtAddr,
-    pub(super) ram_end: PhysAddr,
+    pub(super) window: u64,
+    pub(super) ram_end: u64,
     pub(super) flush_tlbs: fn(),
 }
 
 impl Machine {
-    /// Physical address 0 is mapped at `window`, and RAM ends at `ram_end`. `flush_tlbs` returns
-    /// once every CPU has flushed its whole TLB, global pages too. Only page mode calls it, with
-    /// interrupts masked.
-    pub const fn new(window: VirtAddr, ram_end: PhysAddr, flush_tlbs: fn()) -> Self {
+    /// Physical address 0 is mapped at `window`, and RAM ends at the physical address `ram_end`.
+    /// `flush_tlbs` returns once every CPU has flushed its whole TLB, global pages too. Only page
+    /// mode calls it, with interrupts masked.
+    pub const fn new(window: u64, ram_end: u64, flush_tlbs: fn()) -> Self {
         Self {
             window,
             ram_end,
@@ -54,7 +53,8 @@ impl Probe {
     /// The least memory that a probe takes. It leaves no room for a shadow.
     pub const MIN_BYTES: usize = HEADER_BYTES;
 
-    /// A probe for a kernel that has its own boot code. It keeps `frames` for good.
+    /// A probe for a kernel that has its own boot code. `frames` is a range of physical addresses,
+    /// whose whole frames it keeps for good.
     ///
     /// # Errors
     /// If there is a probe already, or there are too few frames.
@@ -69,9 +69,10 @@ impl Probe {
     ///   stack of its own. It may fault on the shadow, and the return from that lets the next NMI in.
     /// - For pages: no page table is freed during a measurement. The kernel does not rely on the
     ///   Accessed and Dirty bits, or on its large pages staying whole.
-    pub unsafe fn with_machine(machine: Machine, frames: PhysFrameRange) -> Result<Self, Error> {
-        let [start, end] = [frames.start, frames.end].map(|frame| frame.start_address().as_u64());
-        if end.saturating_sub(start) < Self::MIN_BYTES as u64 {
+    pub unsafe fn with_machine(machine: Machine, frames: Range<u64>) -> Result<Self, Error> {
+        let end = frames.end - frames.end % FRAME_BYTES;
+        let start = frames.start.min(end).next_multiple_of(FRAME_BYTES);
+        if end - start < Self::MIN_BYTES as u64 {
             return Err(Error::TooLittleMemory);
         }
         static EXISTS: AtomicBool = AtomicBool::new(false);
@@ -79,7 +80,7 @@ impl Probe {
             return Err(Error::SecondProbe);
         }
         // SAFETY: this is the one call, and the caller vouches for the frames and the window.
-        let arena = unsafe { Open::new(machine.window.as_u64(), start..end) };
+        let arena = unsafe { Open::new(machine.window, start..end) };
         Ok(Self { arena, machine })
     }
 

@@ -77,9 +77,9 @@ impl Report<'_> {
         self.session.arena.used_bytes() as usize
     }
 
-    /// The series of each level, the finest first.
-    pub fn levels(&self) -> [Series<'_>; LEVELS] {
-        core::array::from_fn(|level| Series {
+    /// Each level, the finest first.
+    pub fn levels(&self) -> [Level<'_>; LEVELS] {
+        core::array::from_fn(|level| Level {
             levels: self.session.levels,
             level,
             unit_bytes: self.mode().unit_bytes(),
@@ -158,20 +158,20 @@ impl fmt::Debug for Report<'_> {
 
 /// One level: how much was touched in each of its steps.
 #[derive(Clone, Copy)]
-pub struct Series<'a> {
+pub struct Level<'a> {
     levels: Levels<'a>,
     level: usize,
     unit_bytes: usize,
 }
 
-impl<'a> Series<'a> {
+impl<'a> Level<'a> {
     /// How many snapshots one step covers.
-    pub fn window(&self) -> u64 {
+    pub fn snapshots_per_step(&self) -> u64 {
         self.levels.window(self.level)
     }
 
     /// How many of its first steps have made way for later ones.
-    pub fn overwritten(&self) -> u64 {
+    pub fn overwritten_steps(&self) -> u64 {
         self.levels.kept(self.level).start
     }
 
@@ -183,7 +183,7 @@ impl<'a> Series<'a> {
     }
 }
 
-impl fmt::Debug for Series<'_> {
+impl fmt::Debug for Level<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.bytes()).finish()
     }

@@ -8,13 +8,14 @@ use x86_64::registers::control::{Cr0Flags, Cr4Flags, EferFlags};
 use x86_64::structures::gdt::DescriptorFlags;
 use x86_64::structures::paging::{OffsetPageTable, PageTableFlags};
 
-use super::cpu::{CpuError, Processors};
+use super::cpu::{CpuControl, CpuError};
 use super::frames::Frames;
 use super::gdt::Segments;
 use super::layout::{self, Stack};
 use super::percpu::{self, CpuId, PerCpu};
 use super::pvh::StartInfo;
 use super::{apic, exceptions, madt, paging, serial, startup};
+use crate::link::__runheap_main;
 
 /// The machine, as the kernel's main function gets it: one CPU running, with interrupts off.
 #[non_exhaustive]
@@ -24,7 +25,7 @@ pub struct Boot {
     /// The active page tables.
     pub page_table: OffsetPageTable<'static>,
     /// The other CPUs, once [`start_cpus`](Self::start_cpus) has started them.
-    pub cpus: Processors,
+    pub cpus: CpuControl,
 }
 
 impl Boot {
@@ -67,11 +68,6 @@ global_asm!(
 /// # Safety
 /// Only `start.s` calls this, once, with the address that the loader gave it.
 unsafe extern "C" fn start(start_info: u32) -> ! {
-    unsafe extern "Rust" {
-        // Only `entry!` defines this symbol, and it does so with this signature.
-        safe fn __runheap_main(boot: Boot);
-    }
-
     serial::init();
     let mut segments = Segments::new();
     // SAFETY: this is the boot CPU, and this function never returns.
@@ -96,7 +92,7 @@ unsafe extern "C" fn start(start_info: u32) -> ! {
     __runheap_main(Boot {
         frames,
         page_table,
-        cpus: Processors(()),
+        cpus: CpuControl(()),
     });
     runheap_guest::exit(true)
 }

@@ -2,7 +2,7 @@
 //!
 //! Code gets to another CPU in one of two ways. A *call* is short, runs as an interrupt handler, and
 //! can be made from anywhere. A *task* runs as ordinary code, with interrupts unmasked, on a CPU that
-//! is idle; only the holder of [`Processors`] hands those out.
+//! is idle; only the holder of [`CpuControl`] hands those out.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::{error, fmt, iter};
@@ -23,7 +23,7 @@ use super::{apic, calls, mailbox, startup};
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum CpuError {
-    /// It is not plugged in, or [`Boot::start_cpus`](super::Boot::start_cpus) has not been called.
+    /// It is not plugged in, or [`Boot::start_cpus`](crate::Boot::start_cpus) has not been called.
     NotSetUp(CpuId),
     /// There was no memory for its stacks, or their addresses were taken.
     NoStack(CpuId),
@@ -46,13 +46,13 @@ impl fmt::Display for CpuError {
 
 impl error::Error for CpuError {}
 
-/// The right to start and stop CPUs, and to give them tasks. There is one, in [`Boot`](super::Boot).
+/// The right to start and stop CPUs, and to give them tasks. There is one, in [`Boot`](crate::Boot).
 ///
 /// Its methods panic if they are called on any CPU but the boot CPU.
 #[derive(Debug)]
-pub struct Processors(pub(super) ());
+pub struct CpuControl(pub(super) ());
 
-impl Processors {
+impl CpuControl {
     pub(super) fn start_all(
         &mut self,
         tables: &mut OffsetPageTable<'_>,

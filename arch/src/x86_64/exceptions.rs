@@ -60,10 +60,7 @@ pub(super) fn install() {
 }
 
 fn gate(vector: u8) -> Entry<extern "C" fn()> {
-    unsafe extern "C" {
-        static __runheap_exception_stubs: [u8; 0];
-    }
-    let stubs = VirtAddr::from_ptr(&raw const __runheap_exception_stubs);
+    let stubs = VirtAddr::new(layout::exception_stubs().start);
     let stack = match Vector::try_from(vector) {
         Ok(Vector::Double) => Some(Stack::DoubleFault),
         Ok(Vector::MachineCheck) => Some(Stack::MachineCheck),

@@ -51,8 +51,8 @@ impl Frames {
 
     /// The end of the highest range of RAM.
     #[cfg(feature = "working-set")]
-    pub(crate) fn ram_end(&self) -> PhysAddr {
-        PhysAddr::new(self.fresh.iter().map(|range| range.end).fold(0, u64::max))
+    pub(crate) fn ram_end(&self) -> u64 {
+        self.fresh.iter().map(|range| range.end).fold(0, u64::max)
     }
 
     /// Takes `bytes` of contiguous, page-aligned memory for good: a region for a heap, say.

@@ -4,7 +4,7 @@
 //! interrupts masked. What no handler takes ends the run with a report.
 //!
 //! An NMI or a page fault can come while its CPU is inside the heap. So in those handlers
-//! [`KernelCpus`](super::KernelCpus) shows the heap no slot, and an ordinary allocation is sound,
+//! [`KernelCpus`](crate::KernelCpus) shows the heap no slot, and an ordinary allocation is sound,
 //! but may wait for ever for a lock that the interrupted code holds. Use the `nowait` calls there.
 
 use core::mem::offset_of;

@@ -4,6 +4,8 @@ use core::ops::Range;
 
 use x86_64::{PhysAddr, VirtAddr};
 
+use crate::link::symbol;
+
 pub(super) const PAGE_BYTES: u64 = 4096;
 
 /// Where physical address 0 is mapped.
@@ -22,31 +24,22 @@ pub(super) fn window<T>(address: PhysAddr) -> *mut T {
     core::ptr::with_exposed_provenance_mut((WINDOW + address.as_u64()).as_u64() as usize)
 }
 
-macro_rules! symbol {
-    ($name:ident) => {{
-        unsafe extern "C" {
-            static $name: [u8; 0];
-        }
-        (&raw const $name).addr() as u64
-    }};
-}
-
 pub(super) fn image() -> Range<u64> {
-    symbol!(__text_start)..symbol!(__image_end)
+    symbol!(__text_start) as u64..symbol!(__image_end) as u64
 }
 
 pub(super) fn code() -> Range<u64> {
-    symbol!(__text_start)..symbol!(__rodata_start)
+    symbol!(__text_start) as u64..symbol!(__rodata_start) as u64
 }
 
 /// The code that enters and leaves handlers.
 pub(super) fn exception_stubs() -> Range<u64> {
-    symbol!(__runheap_exception_stubs)..symbol!(__runheap_exception_stubs_end)
+    symbol!(__runheap_exception_stubs) as u64..symbol!(__runheap_exception_stubs_end) as u64
 }
 
 /// The code and the constants.
 pub(super) fn read_only() -> Range<u64> {
-    symbol!(__text_start)..symbol!(__data_start)
+    symbol!(__text_start) as u64..symbol!(__data_start) as u64
 }
 
 /// A CPU's stacks, in order of address. Each has a guard page below it.
@@ -80,7 +73,7 @@ impl Stack {
     /// Where this stack is, for the CPU with the number `cpu`.
     pub(super) fn range(self, cpu: usize) -> Range<u64> {
         let base = match cpu {
-            0 => symbol!(__runheap_stacks),
+            0 => symbol!(__runheap_stacks) as u64,
             _ => STACKS.start + cpu as u64 * STACKS_STRIDE,
         };
         let top = base + self.top_offset();

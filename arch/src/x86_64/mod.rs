@@ -21,17 +21,17 @@
 
 mod apic;
 mod backtrace;
-mod boot;
+pub(crate) mod boot;
 mod calls;
-mod clock;
+pub(crate) mod clock;
 pub mod cpu;
 mod exceptions;
-mod frames;
+pub(crate) mod frames;
 mod gdt;
 mod handlers;
 pub mod interrupts;
-mod kernel_context;
-mod kernel_cpus;
+pub(crate) mod kernel_context;
+pub(crate) mod kernel_cpus;
 mod layout;
 mod madt;
 mod mailbox;
@@ -49,13 +49,4 @@ mod startup;
 pub mod timer;
 pub mod tlb;
 
-pub use boot::Boot;
-pub use clock::Clock;
-#[cfg(feature = "working-set")]
-pub(crate) use clock::cycles;
-pub use frames::Frames;
-pub use kernel_context::KernelContext;
-pub use kernel_cpus::KernelCpus;
-#[cfg(feature = "panic-handler")]
-pub use panic::on_panic;
 pub use serial::wait_for_runner;

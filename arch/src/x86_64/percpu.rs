@@ -87,7 +87,7 @@ pub(super) struct PerCpu {
 
 /// The distance between two CPUs' slots: a pair of cache lines, as they are fetched in pairs.
 pub(super) const SLOT_BYTES: usize = 128;
-/// The slot offset within a handler that may have interrupted the heap. It is negative.
+/// The slot offset within a handler that may have interrupted the heap, or a panic. It is negative.
 pub(super) const NO_SLOT: usize = usize::MAX;
 
 pub(super) static PER_CPU: [PerCpu; MAX_CPUS] = [const {

@@ -22,11 +22,7 @@ pub fn profiler() -> &'static Profiler<Pc> {
     HANDLER.call_once(|| {
         let handler = interrupts::on_nmi(|at| {
             nmi_timer::forward();
-            PROFILER.on_nmi(Interrupted {
-                ip: at.rip,
-                sp: at.rsp,
-                fp: at.rbp,
-            })
+            PROFILER.on_nmi(Interrupted::new(at.rip, at.rsp, at.rbp))
         });
         handler.expect("the profiler needs an NMI handler").keep();
     });

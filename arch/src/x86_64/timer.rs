@@ -6,8 +6,8 @@ use core::{error, fmt};
 use spin::Once;
 use x86_64::instructions::interrupts::without_interrupts;
 
-use super::Clock;
 use super::apic::{Register, vector};
+use super::clock::Clock;
 
 const DIVIDE_BY_16: u32 = 0b0011;
 const MASKED: u32 = 1 << 16;
@@ -36,7 +36,7 @@ impl error::Error for TimerError {}
 
 /// Makes this CPU's timer tick once in each `period`, in place of any earlier setting.
 ///
-/// The first call measures the timer's rate with a [`Clock`], and so reprograms the PIT.
+/// The first call measures the timer's rate with a [`Clock`].
 ///
 /// # Errors
 /// If the period is out of range, or the rate could not be measured.

@@ -102,10 +102,9 @@ fn without_working_counters_the_timer_is_used_and_the_source_says_why() {
 }
 
 #[test]
-fn it_tells_its_cpu_type_and_pointer_size() {
+fn it_tells_its_cpu_type() {
     let (session, _) = started(Config::default());
     assert_eq!(session.cpu_type(), "i386/arch_perfmon");
-    assert_eq!(session.pointer_bytes() as u32, usize::BITS / 8);
 }
 
 #[test]

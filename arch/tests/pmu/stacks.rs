@@ -25,7 +25,7 @@ fn walk(max_frames: usize, ip: usize, fp: usize, changes: &[(usize, usize)]) -> 
             state.memory.extend([(fp, outer), (fp + 8, call + 1)]);
         }
         state.memory.extend(changes.iter().copied());
-        state.at = Interrupted { ip, sp: SP, fp };
+        state.at = Interrupted::new(ip, SP, fp);
     }
     soft.nmi();
     let mut frames = Vec::new();

@@ -3,17 +3,16 @@
 //! The scene borrows the page tables and some frames for a heap of its own. `docs/advice.md` shows
 //! the same parts as a kernel's global allocator.
 
-extern crate alloc;
-
 use alloc::vec::Vec;
 use core::alloc::{GlobalAlloc, Layout};
 use core::iter;
 use core::ptr::NonNull;
 
+use defmt::Display2Format;
 use runheap::{LockedHeap, Spin};
 use runheap_arch::paging::{Balloon, PagedMemory};
-use runheap_arch::x86_64::{Frames, wait_for_runner};
-use runheap_arch::{Boot, send_heap_map};
+use runheap_arch::x86_64::wait_for_runner;
+use runheap_arch::{Boot, Frames, send_heap_map};
 use runheap_guest::records::SCENES_ARGUMENT;
 use runheap_guest::records::advice::{Cache, Checkpoint, Pages};
 use runheap_guest::{argument, send};
@@ -72,7 +71,9 @@ fn find_balloon(boot: &mut Boot) -> Option<Balloon> {
     let address = boot.page_table.translate_addr(start)?;
     // SAFETY: a region is contiguous, and nothing else in this kernel uses PCI.
     unsafe { Balloon::find(ring, address) }
-        .inspect_err(|error| defmt::warn!("{=str}, so the host keeps its memory", error.as_str()))
+        .inspect_err(|error| {
+            defmt::warn!("{}, so the host keeps its memory", Display2Format(error))
+        })
         .ok()
 }
 

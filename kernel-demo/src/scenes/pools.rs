@@ -1,7 +1,5 @@
 //! A directory tree is built from a list of paths, read and dropped: on the heap, and in a pool.
 
-extern crate alloc;
-
 use alloc::boxed::Box;
 use alloc::string::String;
 use core::alloc::GlobalAlloc;

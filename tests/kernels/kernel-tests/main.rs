@@ -47,6 +47,13 @@ fn main(mut boot: Boot) {
     runheap_guest::run_tests()
 }
 
+#[runheap_guest::test]
+#[should_panic(expected = "the hook heard of the first")]
+fn the_panic_hook_is_told_of_the_panic_and_may_panic_itself() {
+    runheap_arch::set_panic_hook(|info| panic!("the hook heard of {}", info.message()));
+    panic!("the first");
+}
+
 /// The rest of the machine, for the one test that runs on it.
 fn take_boot() -> Boot {
     critical_section::with(|section| BOOT.borrow(section).take()).expect("a test takes it once")

@@ -7,10 +7,10 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::{iter, slice};
 
 use runheap::{AllocError, LockedHeap, NoSource, PurgePolicy, Refused, Source, Spin};
+use runheap_arch::Frames;
 use runheap_arch::paging::{
     Balloon, BalloonError, FrameReporter, PagedMemory, flush_this_cpu, is_use_after_free,
 };
-use runheap_arch::x86_64::Frames;
 use runheap_guest::test;
 use x86_64::instructions::interrupts;
 use x86_64::structures::paging::frame::PhysFrameRange;

@@ -5,10 +5,11 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::SeqCst;
 use core::time::Duration;
 
+use runheap::Cpus;
 use runheap_arch::x86_64::cpu;
 use runheap_arch::x86_64::interrupts::{self, HandlerError, PageFault};
 use runheap_arch::x86_64::timer::{self, TimerError};
-use runheap_arch::{Boot, Clock};
+use runheap_arch::{Boot, Clock, KernelCpus, set_panic_hook};
 use runheap_guest::test;
 use spin::Mutex;
 use x86_64::VirtAddr;
@@ -165,4 +166,35 @@ fn an_nmi_that_a_page_fault_lets_in_waits_for_the_one_under_way() {
     .unwrap();
     interrupts::send_nmi(cpu::current());
     wait_until(|| count().load(SeqCst) == 2);
+}
+
+#[test]
+fn critical_sections_nest_and_admit_one_cpu_at_a_time() {
+    let add_slowly = |_: critical_section::CriticalSection<'_>| {
+        let before = COUNTS[0].load(SeqCst);
+        critical_section::with(|_| core::hint::spin_loop());
+        COUNTS[0].store(before + 1, SeqCst);
+    };
+    let task = || (0..200).for_each(|_| critical_section::with(add_slowly));
+    started().cpus.run_on_each(task);
+    assert_eq!(COUNTS[0].load(SeqCst), 200 * CPUS);
+}
+
+#[test]
+#[should_panic(expected = "the critical section that it interrupted")]
+fn an_nmi_does_not_get_into_a_critical_section_that_it_interrupted() {
+    let enter = |_: &_| critical_section::with(|_| count().fetch_add(1, SeqCst)) == 0;
+    let _nmis = interrupts::on_nmi(enter).unwrap();
+    critical_section::with(|_| {
+        interrupts::send_nmi(cpu::current());
+        wait_until(|| count().load(SeqCst) == 1);
+    });
+}
+
+#[test]
+#[should_panic(expected = "the hook has a slot: false")]
+fn a_panic_inside_the_heap_hides_the_slot_that_is_in_use() {
+    static SLOTS: KernelCpus = KernelCpus::new();
+    set_panic_hook(|_| SLOTS.with_slot(|slot| panic!("the hook has a slot: {}", slot.is_some())));
+    SLOTS.with_slot(|slot| assert!(slot.is_none()));
 }

@@ -5,8 +5,9 @@ use core::slice;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use runheap::SmpHeap;
+use runheap_arch::Frames;
 use runheap_arch::paging::PagedMemory;
-use runheap_arch::x86_64::{Frames, cpu, interrupts};
+use runheap_arch::x86_64::{cpu, interrupts};
 use runheap_arch::{Boot, KernelCpus};
 use runheap_guest::test;
 use x86_64::VirtAddr;

@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use runheap_arch::Clock;
-use runheap_arch::working_set::{HISTORY, Series, Snapshots, snapshot};
+use runheap_arch::working_set::{KEPT_STEPS, Level, Snapshots, snapshot};
 use runheap_arch::x86_64::cpu::{self, CpuId};
 use runheap_guest::test;
 use x86_64::instructions::{hlt, interrupts};
@@ -11,7 +11,7 @@ use x86_64::instructions::{hlt, interrupts};
 use crate::{Field, UNIT, probed};
 
 #[track_caller]
-fn assert_units(series: Series<'_>, units: impl IntoIterator<Item = usize>) {
+fn assert_units(series: Level<'_>, units: impl IntoIterator<Item = usize>) {
     let bytes = units.into_iter().map(|units| units * UNIT);
     assert!(series.bytes().eq(bytes), "{series:?}");
 }
@@ -54,7 +54,7 @@ fn all_eight_levels_agree_with_a_count_of_sets() {
         for (level, series) in (0..).zip(report.levels()) {
             let window = usize::from(steps).pow(level);
             let union = |sets: &[u128]| sets.iter().fold(0, |all, set| all | set).count_ones();
-            assert_eq!(series.window(), window as u64);
+            assert_eq!(series.snapshots_per_step(), window as u64);
             assert_units(series, sets.chunks_exact(window).map(|s| union(s) as usize));
         }
         assert_eq!(
@@ -69,14 +69,17 @@ fn a_full_ring_keeps_the_latest_steps_and_says_how_many_it_lost() {
     let (mut boot, mut probe) = probed();
     let field = Field::new(&mut boot, 2 * UNIT);
     let measurement = probe.start(field.config()).unwrap();
-    for step in 0..HISTORY + 5 {
+    for step in 0..KEPT_STEPS + 5 {
         (0..step % 3).for_each(|unit| field.read(unit * UNIT));
         snapshot();
     }
     let report = measurement.finish();
     let [finest, next, ..] = report.levels();
-    assert_eq!((finest.overwritten(), next.overwritten()), (5, 0));
-    assert_units(finest, (5..HISTORY + 5).map(|step| step % 3));
+    assert_eq!(
+        (finest.overwritten_steps(), next.overwritten_steps()),
+        (5, 0)
+    );
+    assert_units(finest, (5..KEPT_STEPS + 5).map(|step| step % 3));
 }
 
 #[test]

@@ -107,11 +107,7 @@ impl Soft {
             defect: None,
             nmi_delay: 0,
             faults: 0,
-            at: Interrupted {
-                ip: CODE.start,
-                sp: 0,
-                fp: 0,
-            },
+            at: Interrupted::new(CODE.start, 0, 0),
             memory: BTreeMap::new(),
             timer_hertz: None,
             unmasked_while_frozen: None,
