@@ -342,7 +342,7 @@ fn a_free_that_cannot_wait_is_vetted_now_or_later() {
     unsafe {
         heap.freeze();
         heap.deallocate_nowait(first, layout(3));
-        heap.thaw(false);
+        heap.thaw();
         heap.deallocate_nowait(second, layout(3));
         heap.deallocate_nowait(second, layout(3));
     }

@@ -20,6 +20,7 @@ mod checked;
 mod cpus;
 mod deferred;
 mod exchange;
+mod freeze;
 mod local;
 mod lock;
 #[cfg(all(test, loom))]
@@ -374,35 +375,6 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
                 local.status = Status::New;
             }
         });
-    }
-
-    /// Takes every lock, so that the heap is whole in a copy of the address space, as `fork` makes.
-    /// Until [`thaw`](Self::thaw), any request that misses its cache waits, on this CPU too.
-    pub fn freeze(&self) {
-        self.common.acquire(&self.cpus);
-        self.shards
-            .iter()
-            .for_each(|shard| shard.acquire(&self.cpus));
-    }
-
-    /// Ends a [`freeze`](Self::freeze). If `alone`, the other CPUs are gone, as in the child of a
-    /// `fork`, and what they had cached is leaked.
-    ///
-    /// # Safety
-    /// The caller must have frozen the heap. If `alone`, no other CPU that has used the heap may
-    /// run again, and this one must not be inside the heap's source or hook.
-    pub unsafe fn thaw(&self, alone: bool) {
-        // SAFETY: `freeze` took every lock.
-        unsafe {
-            self.shards
-                .iter()
-                .for_each(|shard| shard.use_and_release(|_| ()));
-            self.common.use_and_release(|common| {
-                if alone {
-                    common.state.callouts = crate::shared::Callouts::new();
-                }
-            });
-        }
     }
 
     shared_methods!();

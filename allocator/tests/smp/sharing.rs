@@ -133,7 +133,7 @@ fn the_nowait_calls_are_refused_or_put_aside_while_every_lock_is_held() {
     // SAFETY: the block is live, with this layout, and the heap is frozen.
     unsafe {
         machine.deallocate_nowait(block, layout);
-        machine.thaw(false);
+        machine.thaw();
     }
     assert_empty(&machine);
 }

@@ -98,7 +98,13 @@ extern "C" fn after_fork<const IN_CHILD: bool>() {
     if FORK_DEPTH.with(|depth| depth.fetch_sub(1, Release)) == 1 {
         // SAFETY: `before_fork` froze the heap on this thread. A child has no other thread, and
         // neither `Mmap` nor a hook forks.
-        unsafe { HEAP.thaw(IN_CHILD) };
+        unsafe {
+            if IN_CHILD {
+                HEAP.thaw_alone()
+            } else {
+                HEAP.thaw()
+            }
+        }
     }
 }
 
