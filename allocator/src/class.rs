@@ -22,9 +22,11 @@ pub(crate) const THRIFTY_MAX: usize = 1024 * GRANULE;
 /// What turns a step of length into the index of its medium class.
 const MEDIUM_BIAS: usize = SMALL_CLASSES - step_of(SMALL_CLASSES);
 
-const _: () = assert!(SizeClass::medium(SMALL_MAX + 1).0 == SMALL_CLASSES);
+const _: () = assert!(SizeClass::medium(SMALL_MAX + 1).index() == SMALL_CLASSES);
 const _: () = assert!(SizeClass::medium(MEDIUM_MAX).len() == MEDIUM_MAX);
 
+/// A class's index, times [`GRANULE`]. One mask makes that from a small size, and it is both the
+/// offset of the class's stack and, but for a granule, its length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SizeClass(usize);
 
@@ -33,13 +35,13 @@ impl SizeClass {
     /// high for a small class, so one comparison checks both ends.
     #[inline]
     pub(crate) const fn small(size: usize) -> Self {
-        Self(size.wrapping_sub(1) / GRANULE)
+        Self(size.wrapping_sub(1) & !(GRANULE - 1))
     }
 
     /// The class of a `size` above [`SMALL_MAX`], up to [`MEDIUM_MAX`].
     #[inline]
     pub(crate) const fn medium(size: usize) -> Self {
-        Self(step_of((size - 1) / GRANULE) + MEDIUM_BIAS)
+        Self::at(step_of((size - 1) / GRANULE) + MEDIUM_BIAS)
     }
 
     /// The class of any `size` up to [`THRIFTY_MAX`].
@@ -55,27 +57,38 @@ impl SizeClass {
 
     /// The first `count` classes.
     pub(crate) fn first(count: usize) -> impl Iterator<Item = Self> {
-        (0..count).map(Self)
+        (0..count).map(Self::at)
+    }
+
+    #[inline]
+    pub(crate) const fn at(index: usize) -> Self {
+        Self(index * GRANULE)
     }
 
     #[inline]
     pub(crate) const fn index(self) -> usize {
+        self.0 / GRANULE
+    }
+
+    /// The class's offset in a table that has a granule for each.
+    #[inline]
+    pub(crate) const fn offset(self) -> usize {
         self.0
     }
 
     /// The length of a small class's blocks.
     #[inline]
     pub(crate) const fn small_len(self) -> usize {
-        (self.0 + 1) * GRANULE
+        self.0 + GRANULE
     }
 
     /// The length of the class's blocks.
     #[inline]
     pub(crate) const fn len(self) -> usize {
-        if self.0 < SMALL_CLASSES {
+        if self.0 < SMALL_MAX {
             self.small_len()
         } else {
-            step_start(self.0 - MEDIUM_BIAS + 1) * GRANULE
+            step_start(self.index() - MEDIUM_BIAS + 1) * GRANULE
         }
     }
 }
@@ -99,7 +112,7 @@ mod tests {
                 SizeClass::small(size)
             };
             assert!(class.len() >= size);
-            assert!(class.0 == 0 || SizeClass(class.0 - 1).len() < size);
+            assert!(class.0 == 0 || SizeClass(class.0 - GRANULE).len() < size);
         }
     }
 }

@@ -47,6 +47,7 @@ mod cell;
 mod checked;
 mod chunk;
 mod class;
+mod copy;
 mod error;
 #[cfg(feature = "critical-section")]
 mod firmware;

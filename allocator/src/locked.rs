@@ -168,7 +168,7 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
         }
     }
 
-    #[inline(never)]
+    #[inline]
     fn allocate_uncached(
         &self,
         heap: MutexGuard<'_, R, Heap<A>>,
@@ -177,6 +177,13 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
         self.persist(heap, layout, |heap, effort| {
             heap.allocate_with(layout, effort)
         })
+    }
+
+    /// [`allocate_uncached`](Self::allocate_uncached) in the form that `alloc` can jump to.
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
+    fn alloc_uncached(&self, heap: MutexGuard<'_, R, Heap<A>>, layout: Layout) -> *mut u8 {
+        self.allocate_uncached(heap, layout)
+            .map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
     /// Allocates from what is at hand. It never grows, advises, evicts or calls the hook, so the
@@ -230,6 +237,10 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
         let mut heap = self.heap.lock();
         // SAFETY: the caller's promise. A new block is apart from the old, and holds what is kept.
         unsafe {
+            if let Some(moved) = heap.reallocate_cached(block, old, new.size()) {
+                self.unlock(heap);
+                return Ok(moved);
+            }
             // A long copy is made with the lock released.
             if !COMPACT && old.size().min(new.size()) > 4 * SMALL_MAX {
                 if heap.resize_in_place(block, old, new, false) {
@@ -330,8 +341,15 @@ impl<R: RawMutex, A: Advice, S> fmt::Debug for LockedHeap<R, A, S> {
 unsafe impl<R: RawMutex, A: Advice, S: Source> GlobalAlloc for LockedHeap<R, A, S> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.allocate(layout)
-            .map_or(ptr::null_mut(), NonNull::as_ptr)
+        when_checked!(
+            self.allocate(layout)
+                .map_or(ptr::null_mut(), NonNull::as_ptr)
+        );
+        let mut heap = self.heap.lock();
+        match heap.allocate_cached(layout) {
+            Some(block) => block.as_ptr(),
+            None => self.alloc_uncached(heap, layout),
+        }
     }
 
     #[inline]

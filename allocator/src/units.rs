@@ -46,6 +46,11 @@ pub(crate) const fn step_start(step: usize) -> usize {
     (8 + (step & 7)) << ((step >> 3) - 1)
 }
 
+/// Marks its caller's branch as the rare one.
+#[cold]
+#[inline]
+pub(crate) fn cold() {}
+
 #[cfg(test)]
 mod tests {
     use super::*;

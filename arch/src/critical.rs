@@ -29,7 +29,7 @@ mod several_cpus {
     use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
     use super::{RawRestoreState, Section};
-    use crate::mask::{mask, restore};
+    use crate::mask::{IF, mask, restore};
     use crate::x86_64::cpu::{self, MAX_CPUS};
     use crate::x86_64::{interrupts, tlb};
 
@@ -45,7 +45,7 @@ mod several_cpus {
     // Other code gets onto that CPU only as a handler, which is deeper, and is not let in.
     unsafe impl critical_section::Impl for Section {
         unsafe fn acquire() -> RawRestoreState {
-            let was_unmasked = mask();
+            let was_unmasked = mask() & IF != 0;
             let me = interrupts::depth() << DEPTH_SHIFT | (cpu::current().index() + 1) << 1;
             let holder = HOLDER.load(Relaxed) & !1;
             let outermost = holder & CPU_BITS != me & CPU_BITS;
@@ -63,7 +63,7 @@ mod several_cpus {
 
         unsafe fn release(outermost: RawRestoreState) {
             if outermost {
-                restore(HOLDER.swap(0, Release) & 1 != 0);
+                restore((HOLDER.swap(0, Release) & 1) as u32 * IF);
             }
         }
     }

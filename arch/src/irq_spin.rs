@@ -1,7 +1,7 @@
 //! A lock that interrupt handlers may take.
 
-use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use lock_api::{GuardNoSend, RawMutex};
 
@@ -18,8 +18,8 @@ use crate::mask::{mask, restore};
 #[derive(Debug)]
 pub struct IrqSpin {
     held: AtomicBool,
-    /// The holder's interrupt flag. Only the holder uses it.
-    was_unmasked: AtomicBool,
+    /// The holder's flags from before it masked. Only the holder uses them.
+    flags: AtomicU32,
 }
 
 impl IrqSpin {
@@ -39,7 +39,7 @@ impl IrqSpin {
 unsafe impl RawMutex for IrqSpin {
     const INIT: Self = Self {
         held: AtomicBool::new(false),
-        was_unmasked: AtomicBool::new(false),
+        flags: AtomicU32::new(0),
     };
 
     type GuardMarker = GuardNoSend;
@@ -53,20 +53,20 @@ unsafe impl RawMutex for IrqSpin {
 
     #[inline]
     fn try_lock(&self) -> bool {
-        let was_unmasked = mask();
+        let flags = mask();
         if self.held.swap(true, Acquire) {
-            restore(was_unmasked);
+            restore(flags);
             return false;
         }
-        self.was_unmasked.store(was_unmasked, Relaxed);
+        self.flags.store(flags, Relaxed);
         true
     }
 
     #[inline]
     unsafe fn unlock(&self) {
-        let was_unmasked = self.was_unmasked.load(Relaxed);
+        let flags = self.flags.load(Relaxed);
         self.held.store(false, Release);
-        restore(was_unmasked);
+        restore(flags);
     }
 
     #[inline]

@@ -3,22 +3,25 @@
 use core::arch::asm;
 
 /// The interrupt flag's place in `rflags`.
-const IF: u64 = 1 << 9;
+pub(crate) const IF: u32 = 1 << 9;
 
-/// Masks interrupts, and says whether they were unmasked. No memory access moves across it.
+/// Masks interrupts, and returns the flags from before. No memory access moves across it.
 #[inline(always)]
-pub(crate) fn mask() -> bool {
-    let flags: u64;
+pub(crate) fn mask() -> u32 {
+    let flags;
     // SAFETY: this code runs in ring 0, and leaves the stack as it was.
-    unsafe { asm!("pushfq", "pop {}", "cli", out(reg) flags, options(preserves_flags)) };
-    flags & IF != 0
+    unsafe { asm!("pushfq", "pop {:r}", "cli", out(reg) flags, options(preserves_flags)) };
+    flags
 }
 
-/// Undoes [`mask`], given what it returned. A branch and `sti` cost a fraction of `popfq`.
+/// Unmasks interrupts if `flags` has [`IF`]. A branch and `sti` cost a fraction of `popfq`.
+///
+/// The branch is hidden from the compiler, which then gives each way out of a masked section its own
+/// copy. Otherwise it joins them here, and tests again afterwards which way it was.
 #[inline(always)]
-pub(crate) fn restore(was_unmasked: bool) {
-    if was_unmasked {
-        // SAFETY: this code runs in ring 0, and the kernel had interrupts unmasked before.
-        unsafe { asm!("sti", options(nostack, preserves_flags)) };
+pub(crate) fn restore(flags: u32) {
+    // SAFETY: this code runs in ring 0, and unmasks only if the kernel had interrupts unmasked.
+    unsafe {
+        asm!("test {:e}, {}", "jz 2f", "sti", "2:", in(reg) flags, const IF, options(nostack));
     }
 }

@@ -22,7 +22,7 @@ use core::slice;
 pub(crate) use self::shape::Shape;
 use crate::class::{SMALL_CLASSES, SizeClass};
 use crate::error::{Corruption, ensure};
-use crate::units::{GRANULE, charge};
+use crate::units::{GRANULE, charge, cold};
 
 /// The most frees that count toward padding later blocks.
 const MAX_CREDIT: usize = 256;
@@ -34,7 +34,8 @@ type Slot = Option<NonNull<u8>>;
 
 #[repr(C)]
 struct Header {
-    small_classes: usize,
+    /// The longest small block that has a stack.
+    longest_small: usize,
     shape: Shape,
     /// The size of heap that the shape was chosen for.
     made_for: usize,
@@ -52,15 +53,17 @@ struct Ends {
 
 /// The table of a cache that serves no class. It is never written.
 static NO_TABLE: Header = Header {
-    small_classes: 0,
+    longest_small: 0,
     shape: Shape::NONE,
     made_for: Shape::MIN_HEAP / 2,
     low_water: 0,
     credit: 0,
 };
 
-/// Sole owner of a table of stacks.
-pub(crate) struct Cache(NonNull<Header>);
+const _: () = assert!(size_of::<Ends>() == GRANULE);
+
+/// Sole owner of a table of stacks. It points past the header, which saves the fast path an addition.
+pub(crate) struct Cache(NonNull<Ends>);
 
 /// The stack of one class, borrowed from its cache.
 pub(crate) struct Stack<'a> {
@@ -69,7 +72,10 @@ pub(crate) struct Stack<'a> {
 }
 
 impl Cache {
-    pub(crate) const NONE: Self = Self(NonNull::new(ptr::from_ref(&NO_TABLE).cast_mut()).unwrap());
+    pub(crate) const NONE: Self = {
+        let end = ptr::from_ref(&NO_TABLE).wrapping_add(1);
+        Self(NonNull::new(end.cast_mut().cast()).unwrap())
+    };
 
     /// The bytes of a table of `shape`.
     pub(crate) fn table_len(shape: Shape) -> usize {
@@ -84,49 +90,55 @@ impl Cache {
     /// # Safety
     /// `table` must be a block of [`table_len`](Self::table_len) bytes, now the cache's alone.
     pub(crate) unsafe fn new(table: NonNull<u8>, shape: Shape, made_for: usize) -> Self {
-        let cache = Self(table.cast());
-        let small_classes = shape.classes.min(SMALL_CLASSES);
+        let longest_small = shape.classes.min(SMALL_CLASSES) * GRANULE;
         // SAFETY: `table_len` counted the header, the ends, and each stack with its null.
         unsafe {
-            cache.0.write(Header {
-                small_classes,
+            let cache = Self(table.cast::<Header>().add(1).cast());
+            cache.header_ptr().write(Header {
+                longest_small,
                 shape,
                 made_for,
                 low_water: usize::MAX,
                 credit: 0,
             });
-            let mut slot = cache.ends(0).add(shape.classes).cast::<Slot>();
+            let mut slot = cache.0.as_ptr().add(shape.classes).cast::<Slot>();
             for class in SizeClass::first(shape.classes) {
                 slot.write(None);
                 let top = slot.add(1);
                 slot = top.add(shape.depth(class));
-                cache.ends(class.index()).write(Ends { top, end: slot });
+                cache.ends(class).write(Ends { top, end: slot });
             }
+            cache
         }
-        cache
+    }
+
+    #[inline]
+    fn header_ptr(&self) -> NonNull<Header> {
+        // SAFETY: a cache points just past a header.
+        unsafe { self.0.cast::<Header>().sub(1) }
     }
 
     #[inline]
     fn header(&self) -> &Header {
         // SAFETY: it is `NO_TABLE`, or `new` wrote it; nothing writes it while it is borrowed.
-        unsafe { self.0.as_ref() }
+        unsafe { self.header_ptr().as_ref() }
     }
 
+    /// # Safety
+    /// The cache must serve the class.
     #[inline]
-    fn ends(&self, index: usize) -> *mut Ends {
-        self.0
-            .as_ptr()
-            .wrapping_add(1)
-            .cast::<Ends>()
-            .wrapping_add(index)
+    unsafe fn ends(&self, class: SizeClass) -> *mut Ends {
+        // SAFETY: the header is followed by an `Ends`, which is a granule, for each class.
+        unsafe { self.0.as_ptr().byte_add(class.offset()) }
     }
 
     /// The table's block and its length, unless this is [`NONE`](Self::NONE).
     pub(crate) fn table(&self) -> Option<(NonNull<u8>, usize)> {
         let last = self.classes().checked_sub(1)?;
         // SAFETY: the cache serves the class.
-        let end = unsafe { (*self.ends(last)).end };
-        Some((self.0.cast(), charge(end.addr() - self.0.addr().get())))
+        let end = unsafe { (*self.ends(SizeClass::at(last))).end };
+        let start = self.header_ptr().cast::<u8>();
+        Some((start, charge(end.addr() - start.addr().get())))
     }
 
     /// How many classes the cache serves.
@@ -162,7 +174,7 @@ impl Cache {
     fn update(&mut self, f: impl FnOnce(&mut Header)) {
         if self.classes() > 0 {
             // SAFETY: a cache that serves a class has a table of its own.
-            f(unsafe { self.0.as_mut() });
+            f(unsafe { self.header_ptr().as_mut() });
         }
     }
 
@@ -188,7 +200,7 @@ impl Cache {
     /// Whether `class`, which may come from any size, is a small class that the cache serves.
     #[inline]
     pub(crate) fn serves_small(&self, class: SizeClass) -> bool {
-        class.index() < self.header().small_classes
+        class.offset() < self.header().longest_small
     }
 
     /// The latest block of `class`, if there is one and it has the alignment.
@@ -199,11 +211,14 @@ impl Cache {
     pub(crate) unsafe fn pop(&mut self, class: SizeClass, align: usize) -> Option<NonNull<u8>> {
         // SAFETY: by *Stacked*, the slot below `top` is a block or the stack's null.
         unsafe {
-            let ends = self.ends(class.index());
+            let ends = self.ends(class);
             let slot = (*ends).top.sub(1);
             let block = slot.read()?;
-            if align > GRANULE && block.addr().get() & (align - 1) != 0 {
-                return None;
+            if align > GRANULE {
+                cold();
+                if block.addr().get() & (align - 1) != 0 {
+                    return None;
+                }
             }
             (*ends).top = slot;
             Some(block)
@@ -218,7 +233,7 @@ impl Cache {
     pub(crate) unsafe fn push(&mut self, class: SizeClass, block: NonNull<u8>) -> bool {
         // SAFETY: a `top` that is not `end` is a slot of the stack.
         unsafe {
-            let ends = self.ends(class.index());
+            let ends = self.ends(class);
             let top = (*ends).top;
             if top == (*ends).end {
                 return false;
@@ -234,8 +249,9 @@ impl Cache {
         self.serves(class)
             .then(|| match class.index().checked_sub(1) {
                 // SAFETY: the cache serves the class below too, and the stacks follow each other.
-                Some(below) => unsafe { (*self.ends(below)).end.add(1) },
-                None => self.ends(self.classes()).cast::<Slot>().wrapping_add(1),
+                Some(below) => unsafe { (*self.ends(SizeClass::at(below))).end.add(1) },
+                // SAFETY: the first stack follows the last `Ends` and a null.
+                None => unsafe { self.0.as_ptr().add(self.classes()).cast::<Slot>().add(1) },
             })
     }
 
@@ -244,7 +260,7 @@ impl Cache {
     pub(crate) fn stack(&mut self, class: SizeClass) -> Option<Stack<'_>> {
         let base = self.base(class)?;
         // SAFETY: the cache serves the class, and is borrowed for as long as the stack.
-        let ends = unsafe { &mut *self.ends(class.index()) };
+        let ends = unsafe { &mut *self.ends(class) };
         Some(Stack { ends, base })
     }
 
@@ -268,7 +284,7 @@ impl Cache {
         // SAFETY: the cache serves the class. The slots are read only once they are known to be
         // the stack's own.
         unsafe {
-            let Ends { top, end } = self.ends(class.index()).read();
+            let Ends { top, end } = self.ends(class).read();
             let depth = self.header().shape.depth(class);
             let in_place = base.wrapping_add(depth) == end && (base..=end).contains(&top);
             (in_place && top.is_aligned() && base.sub(1).read().is_none())
@@ -357,16 +373,14 @@ impl Stack<'_> {
         }
     }
 
-    /// Hands up to `count` of the oldest blocks to `take`, and forgets them.
+    /// Hands up to `count` of the latest blocks to `take`, and forgets them.
     #[inline]
     pub(crate) fn drain(&mut self, count: usize, take: impl FnOnce(&mut [NonNull<u8>])) {
-        let len = self.len();
-        let count = count.min(len);
-        // SAFETY: by *Stacked*, the first `len` slots hold blocks.
+        let count = count.min(self.len());
+        // SAFETY: by *Stacked*, the `count` slots below `top` hold blocks.
         unsafe {
-            take(slice::from_raw_parts_mut(self.base.cast(), count));
-            ptr::copy(self.base.add(count), self.base, len - count);
-            self.ends.top = self.base.add(len - count);
+            self.ends.top = self.ends.top.sub(count);
+            take(slice::from_raw_parts_mut(self.ends.top.cast(), count));
         }
     }
 }

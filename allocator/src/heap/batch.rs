@@ -4,6 +4,7 @@
 //! whole, and copied out again for the producer, and no slab hears of it.
 
 use core::alloc::Layout;
+use core::iter;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
@@ -29,19 +30,31 @@ impl<A: Advice> Heap<A> {
             .cache
             .stack(class)
             .map_or(0, |mut stack| stack.pop_into(slots));
-        if count == 0 && class.index() < SMALL_CLASSES && !self.is_roomy() && !self.is_nearly_full()
-        {
-            for slot in slots.iter_mut().take(PLAIN_BATCH) {
-                let Ok(block) = self.obtain(class.len(), GRANULE) else {
-                    break;
-                };
-                slot.write(block);
-                count += 1;
-            }
+        if count == 0 && class.index() < SMALL_CLASSES {
+            count = self.cut_batch(class, slots);
         }
         self.counters.allocations = self.counters.allocations.wrapping_add(count as u64);
         self.counters.grew(count * class.len());
         count
+    }
+
+    /// Writes new blocks of the small `class` to the first of `slots`, and returns how many.
+    #[inline]
+    fn cut_batch(&mut self, class: SizeClass, slots: &mut [MaybeUninit<NonNull<u8>>]) -> usize {
+        if self.cache_needs_tending(class.small_len()) {
+            self.tend_cache();
+        }
+        if self.is_roomy() {
+            return self.slabs.take(class, slots, Some(&mut self.runs));
+        }
+        let wanted = if self.is_nearly_full() {
+            0
+        } else {
+            PLAIN_BATCH
+        };
+        let blocks = iter::from_fn(|| self.obtain(class.small_len(), GRANULE).ok());
+        let pairs = slots.iter_mut().take(wanted).zip(blocks);
+        pairs.map(|(slot, block)| slot.write(block)).count()
     }
 
     /// Frees those of `blocks` that lie in this heap, and returns the others.
@@ -58,7 +71,17 @@ impl<A: Advice> Heap<A> {
             // SAFETY: the caller's promise.
             unsafe { self.give_batch_guarded(blocks, size) }
         );
-        let leading = blocks.iter().take_while(|&&block| self.owns(block)).count();
+        // Most often they all lie in one chunk, which is then looked up once.
+        let addr = |block: &NonNull<u8>| block.addr().get();
+        let chunk = blocks
+            .first()
+            .and_then(|first| self.runs.chunks().find(addr(first)));
+        let leading = chunk.map_or(0, |chunk| {
+            blocks
+                .iter()
+                .take_while(|block| chunk.covers(addr(block)))
+                .count()
+        });
         let mut owned = leading;
         for index in leading..blocks.len() {
             if self.owns(blocks[index]) {

@@ -1,6 +1,8 @@
 //! The counts that the fast path keeps.
 #![forbid(unsafe_code)]
 
+use crate::units::cold;
+
 /// The live bytes are kept as their distance below the peak, so that one subtraction updates both
 /// and its borrow says when the peak must rise.
 pub(super) struct Counters {
@@ -56,8 +58,3 @@ impl Counters {
         self.shrank(bytes);
     }
 }
-
-/// Marks its caller's branch as the rare one.
-#[cold]
-#[inline]
-fn cold() {}

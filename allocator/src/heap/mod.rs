@@ -221,7 +221,12 @@ impl<A: Advice> Heap<A> {
             unsafe { crate::checked::reallocate(self, block, old, new_size) }
         );
         // SAFETY: the caller's promise.
-        unsafe { self.reallocate_with(block, old, new_size, Effort::Last) }
+        unsafe {
+            match self.reallocate_cached(block, old, new_size) {
+                Some(moved) => Ok(moved),
+                None => self.reallocate_with(block, old, new_size, Effort::Last),
+            }
+        }
     }
 
     /// Whether `block` lies in one of the heap's regions.

@@ -4,6 +4,7 @@ use core::mem;
 use core::ptr::NonNull;
 
 use super::Heap;
+use super::policy::SLAB_BATCH;
 use crate::advice::Advice;
 use crate::cache::Cache;
 use crate::class::{SMALL_CLASSES, SMALL_MAX, SizeClass, is_medium};
@@ -59,7 +60,7 @@ impl<A: Advice> Heap<A> {
             let Some(mut stack) = self.cache.stack(class) else {
                 return release_small(slabs, runs, &[block], len);
             };
-            stack.drain(stack.batch(), |blocks| {
+            stack.drain(stack.batch().min(SLAB_BATCH), |blocks| {
                 release_small(slabs, runs, blocks, len)
             });
             self.cache.push(class, block);
@@ -113,18 +114,20 @@ impl<A: Advice> Heap<A> {
 pub(super) unsafe fn release_small(
     slabs: &mut Slabs,
     runs: &mut Runs<impl Advice>,
-    blocks: &[NonNull<u8>],
+    mut blocks: &[NonNull<u8>],
     len: usize,
 ) {
-    for &block in blocks {
-        let addr = block.addr().get();
+    while let Some(&block) = blocks.first() {
+        let (addr, mut count) = (block.addr().get(), 1);
         // SAFETY: the caller's promise. By *Charged*, a small block outside a slab is `len` long.
         unsafe {
-            if let Some(chunk) = runs.chunks().find(addr)
-                && !slabs.give(runs, chunk, addr)
-            {
-                runs.release_block(block, len);
+            if let Some(chunk) = runs.chunks().find(addr) {
+                match slabs.give(runs, chunk, addr, blocks) {
+                    0 => runs.release_block(block, len),
+                    given => count = given,
+                }
             }
         }
+        blocks = blocks.get(count..).unwrap_or_default();
     }
 }

@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 use super::{Effort, Heap};
 use crate::advice::Advice;
 use crate::class::{SMALL_MAX, SizeClass, is_medium};
+use crate::copy::copy_bytes;
 use crate::error::AllocError;
 use crate::units::{COMPACT, charge};
 
@@ -14,6 +15,37 @@ use crate::units::{COMPACT, charge};
 const CHEAP_COPY: usize = 2 * SMALL_MAX;
 
 impl<A: Advice> Heap<A> {
+    /// The fast path of [`reallocate`](Self::reallocate). Where there are slabs, a small block can
+    /// seldom change its length in place, so it moves to a cached one with no look at the maps.
+    ///
+    /// # Safety
+    /// As for `reallocate`.
+    #[inline]
+    pub(crate) unsafe fn reallocate_cached(
+        &mut self,
+        block: NonNull<u8>,
+        old: Layout,
+        new_size: usize,
+    ) -> Option<NonNull<u8>> {
+        let (from, to) = (SizeClass::small(old.size()), SizeClass::small(new_size));
+        if !(self.slabs.is_open() && self.cache.serves_small(from) && self.cache.serves_small(to)) {
+            return None;
+        }
+        if from == to {
+            return Some(block);
+        }
+        // SAFETY: the cache serves the class, and the caller's promise. A new block is apart from
+        // the old, and by *Charged* both are as long as their classes.
+        unsafe {
+            let moved = self.cache.pop(to, old.align())?;
+            self.counters.allocated(to.small_len());
+            let len = from.small_len().min(to.small_len());
+            copy_bytes(block.as_ptr(), moved.as_ptr(), len);
+            self.deallocate(block, old);
+            Some(moved)
+        }
+    }
+
     /// # Safety
     /// As for [`reallocate`](Self::reallocate).
     #[inline(never)]

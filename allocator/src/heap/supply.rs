@@ -4,6 +4,7 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use super::Heap;
+use super::policy::SLAB_BATCH;
 use crate::advice::Advice;
 use crate::class::{SMALL_MAX, SizeClass};
 use crate::error::AllocError;
@@ -136,7 +137,9 @@ impl<A: Advice> Heap<A> {
         match self.cache.stack(class) {
             // SAFETY: `take` says how many blocks of the class it wrote, and the cache serves it.
             Some(mut stack) if stack.len() == 0 => unsafe {
-                stack.fill(stack.batch(), |slots| self.slabs.take(class, slots, runs));
+                stack.fill(stack.batch().min(SLAB_BATCH), |slots| {
+                    self.slabs.take(class, slots, runs)
+                });
                 self.cache.pop(class, align)
             },
             _ => self.slabs.take_one(class),

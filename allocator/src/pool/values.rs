@@ -10,6 +10,7 @@ use core::ptr::NonNull;
 use core::{fmt, slice, str};
 
 use super::{Pool, Trace};
+use crate::copy::copy_bytes;
 use crate::error::AllocError;
 
 impl<H: GlobalAlloc + ?Sized, T: Trace> Pool<'_, H, T> {
@@ -35,10 +36,11 @@ impl<H: GlobalAlloc + ?Sized, T: Trace> Pool<'_, H, T> {
     #[inline]
     #[track_caller]
     pub fn alloc_slice<V: Copy>(&self, values: &[V]) -> Result<&mut [V], AllocError> {
-        let start = self.allocate(Layout::for_value(values))?.cast().as_ptr();
+        let start = self.allocate(Layout::for_value(values))?;
+        let start = start.cast::<V>().as_ptr();
         // SAFETY: the bytes are new, fit for the slice, and last as long as the pool is borrowed.
         unsafe {
-            values.as_ptr().copy_to_nonoverlapping(start, values.len());
+            copy_bytes(values.as_ptr().cast(), start.cast(), size_of_val(values));
             Ok(slice::from_raw_parts_mut(start, values.len()))
         }
     }

@@ -244,32 +244,35 @@ impl Slabs {
         }
     }
 
-    /// Frees the block at `addr` if it is part of a slab, and returns whether it is.
+    /// Frees the first of `blocks` for as long as they lie in one slab, and returns how many. Blocks
+    /// that die together were mostly born together, so one look at the page map serves for many.
     ///
     /// # Safety
-    /// It must be a block of `chunk`, which is one of `runs`, and unused from now on.
+    /// They must be blocks of `runs` that are unused from now on, and the first must be at `addr`
+    /// in `chunk`.
     #[inline]
     pub(crate) unsafe fn give(
         &mut self,
         runs: &mut Runs<impl Advice>,
         chunk: Chunk,
         addr: usize,
-    ) -> bool {
-        // SAFETY: the caller's promise. A slab has several blocks, so by *Listed* it is in its list
-        // unless this is its first free one.
+        blocks: &[NonNull<u8>],
+    ) -> usize {
+        // SAFETY: the caller's promise. By *Listed*, a slab that had no free block is in no list.
         unsafe {
             let Some(slab) = self.slab_at(chunk, addr) else {
-                return false;
+                return 0;
             };
-            let free = slab.give(addr);
-            if free == slab.capacity() {
-                self.dissolve(runs, slab);
-            } else if free == 1
+            let count = slab.give(blocks);
+            if slab.free() == count
                 && let Some(directory) = self.0
             {
                 slab.link(Self::list(directory, SizeClass::small(slab.block_len())));
             }
+            if slab.free() == slab.capacity() {
+                self.dissolve(runs, slab);
+            }
+            count
         }
-        true
     }
 }

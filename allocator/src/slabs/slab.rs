@@ -15,7 +15,7 @@ use core::mem::{self, MaybeUninit};
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 
-use crate::class::SizeClass;
+use crate::class::{SMALL_CLASSES, SizeClass};
 use crate::units::GRANULE;
 
 /// The length of a slab, and its alignment.
@@ -30,6 +30,19 @@ const WORDS: usize = SLAB / GRANULE / BITS;
 /// The shift that goes with [`Header::reciprocal`]. It is exact for the offsets of blocks.
 const RECIPROCAL_SHIFT: u32 = 16;
 const _: () = assert!(SLAB / GRANULE < 1 << RECIPROCAL_SHIFT);
+
+/// For each small class, a slab's capacity and [`Header::reciprocal`].
+static CUTS: [(u32, u32); SMALL_CLASSES] = {
+    let mut cuts = [(0, 0); SMALL_CLASSES];
+    let mut granules = 1;
+    while granules <= SMALL_CLASSES {
+        let capacity = (SLAB - HEADER_BYTES) / GRANULE / granules;
+        let reciprocal = (1usize << RECIPROCAL_SHIFT).div_ceil(granules);
+        cuts[granules - 1] = (capacity as u32, reciprocal as u32);
+        granules += 1;
+    }
+    cuts
+};
 
 pub(super) type Link = Option<Slab>;
 
@@ -46,6 +59,12 @@ struct Header {
     free: u32,
 }
 
+/// The number of the block that begins `offset` bytes into its slab.
+#[inline]
+fn index_at(offset: usize, reciprocal: u32) -> usize {
+    (offset * reciprocal as usize) >> (RECIPROCAL_SHIFT + GRANULE.ilog2())
+}
+
 /// A pointer to a slab's header, with its chunk's provenance. Holding one proves that the header is
 /// initialised, and that nothing else refers to it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,24 +77,23 @@ impl Slab {
     /// # Safety
     /// `run` must be [`SLAB`] bytes, so aligned, that nothing else uses. `class` must be small.
     pub(super) unsafe fn create(run: NonNull<u8>, class: SizeClass) -> Self {
-        let granules = class.index().saturating_add(1);
-        let capacity = (SLAB - HEADER_BYTES) / GRANULE / granules;
-        let bits = core::array::from_fn(|word| match capacity.saturating_sub(word * BITS) {
-            ones @ 0..BITS => (1 << ones) - 1,
-            _ => usize::MAX,
-        });
-        // SAFETY: the caller gave the run, and the header lies at its end.
+        let (capacity, reciprocal) = CUTS[class.index() % SMALL_CLASSES];
+        // SAFETY: the caller gave the run, and the header lies at its end. It takes some of the
+        // slab, so the bits stop short of the last word's end.
         unsafe {
             let slab = Self::of(run);
             slab.0.write(Header {
-                bits,
+                bits: [0; WORDS],
                 next: None,
                 back: ptr::null_mut(),
-                reciprocal: (1usize << RECIPROCAL_SHIFT).div_ceil(granules) as u32,
+                reciprocal,
                 block_len: class.small_len() as u32,
-                capacity: capacity as u32,
-                free: capacity as u32,
+                capacity,
+                free: capacity,
             });
+            let (bits, whole) = (slab.words(), capacity as usize / BITS);
+            bits.write_bytes(!0, whole);
+            bits.add(whole).write((1 << (capacity as usize % BITS)) - 1);
             slab
         }
     }
@@ -95,6 +113,12 @@ impl Slab {
     fn header<'a>(self) -> &'a Header {
         // SAFETY: a `Slab` proves it, and no caller keeps the reference across a write.
         unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    fn words(self) -> *mut usize {
+        // SAFETY: a `Slab` points at a header.
+        unsafe { &raw mut (*self.0.as_ptr()).bits }.cast()
     }
 
     #[inline]
@@ -123,11 +147,6 @@ impl Slab {
         self.header().capacity as usize
     }
 
-    #[inline]
-    fn index_of(self, addr: usize) -> usize {
-        (addr % SLAB / GRANULE * self.header().reciprocal as usize) >> RECIPROCAL_SHIFT
-    }
-
     /// Fills `slots` with the lowest free blocks, the lowest of all in the last slot.
     ///
     /// # Safety
@@ -139,7 +158,7 @@ impl Slab {
         // the slots, and each names a block inside the slab.
         unsafe {
             (*self.0.as_ptr()).free -= slots.len() as u32;
-            let mut word = (&raw mut (*self.0.as_ptr()).bits).cast::<usize>();
+            let mut word = self.words();
             let (mut bits, mut first) = (*word, start);
             for slot in slots.iter_mut().rev() {
                 while bits == 0 {
@@ -154,20 +173,28 @@ impl Slab {
         }
     }
 
-    /// Frees the block at `addr`, and returns how many are now free.
+    /// Frees the first of `blocks` for as long as they lie in this slab, and returns how many.
     ///
     /// # Safety
-    /// It must be a block of this slab that is not free.
+    /// Those must be blocks of this slab that are not free, each there once.
     #[inline]
-    pub(super) unsafe fn give(self, addr: usize) -> usize {
-        let index = self.index_of(addr);
+    pub(super) unsafe fn give(self, blocks: &[NonNull<u8>]) -> usize {
+        let (start, reciprocal) = (self.start().addr().get(), self.header().reciprocal);
+        let mut count = 0;
         // SAFETY: a `Slab` proves the header ours, and a block's index is below `capacity`.
         unsafe {
-            let header = self.0.as_ptr();
-            *(&raw mut (*header).bits).cast::<usize>().add(index / BITS) |= 1 << (index % BITS);
-            (*header).free += 1;
+            for block in blocks {
+                let offset = block.addr().get().wrapping_sub(start);
+                if offset >= SLAB {
+                    break;
+                }
+                let index = index_at(offset, reciprocal);
+                *self.words().add(index / BITS) |= 1 << (index % BITS);
+                count += 1;
+            }
+            (*self.0.as_ptr()).free += count as u32;
         }
-        self.free()
+        count
     }
 
     /// The stretches of the slab, as offsets, that are not blocks in use. They are read from a copy
@@ -187,7 +214,7 @@ impl Slab {
 
     /// Whether a block begins at `addr` and is not free.
     pub(super) fn is_taken(self, addr: usize) -> bool {
-        let index = self.index_of(addr);
+        let index = index_at(addr % SLAB, self.header().reciprocal);
         let word = self.header().bits.get(index / BITS);
         index < self.capacity()
             && index * self.block_len() == addr % SLAB

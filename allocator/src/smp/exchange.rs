@@ -59,18 +59,20 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     #[inline(never)]
     fn refill(&self, local: &mut Local, layout: Layout) -> Result<NonNull<u8>, AllocError> {
         self.obtain(local, |local, heap| {
-            let block = match heap.allocate_cached(layout) {
-                Some(block) => block,
-                None => heap.allocate_with(layout, Effort::Usual)?,
-            };
             if let Some(class) = SizeClass::of(layout.size())
                 && let Some(mut stack) = local.cache.stack(class)
                 && stack.len() == 0
             {
                 // SAFETY: `take_batch` says how many blocks of the class it wrote.
                 unsafe { stack.fill(stack.batch(), |slots| heap.take_batch(class, slots)) };
+                if let Some(block) = stack.take_aligned(layout.align()) {
+                    return Ok(block);
+                }
             }
-            Ok(block)
+            match heap.allocate_cached(layout) {
+                Some(block) => Ok(block),
+                None => heap.allocate_with(layout, Effort::Usual),
+            }
         })
     }
 

@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 use super::{Cpus, SHARDS, SmpHeap, rounded};
 use crate::advice::Advice;
 use crate::class::THRIFTY_MAX;
+use crate::copy::copy_bytes;
 use crate::error::AllocError;
 use crate::shared::{self, Source};
 use crate::units::charge;
@@ -38,7 +39,8 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
                 Ok(moved) => moved,
                 Err(error) => return self.reallocate_when_full(block, old, new, error),
             };
-            moved.copy_from_nonoverlapping(block, old.size().min(new_size));
+            let kept = charge(old.size().min(new_size));
+            copy_bytes(block.as_ptr(), moved.as_ptr(), kept);
             self.deallocate(block, old);
             Ok(moved)
         }

@@ -35,7 +35,7 @@ unsafe fn access(msr: u32, value: Option<u64>) -> Result<u64, Fault> {
         limit: 0,
         base: core::ptr::null(),
     };
-    let was_unmasked = mask::mask();
+    let flags = mask::mask();
     let code_segment: u16;
     // SAFETY: this writes only to `kernels`.
     unsafe {
@@ -98,7 +98,7 @@ unsafe fn access(msr: u32, value: Option<u64>) -> Result<u64, Fault> {
             inout("edx") high,
         );
     }
-    mask::restore(was_unmasked);
+    mask::restore(flags);
     match succeeded {
         0 => Err(Fault { msr }),
         _ => Ok(u64::from(high) << 32 | u64::from(low)),

@@ -31,7 +31,7 @@ unsafe impl Context for KernelContext {
 
     #[inline(always)]
     fn with_cpu<T>(f: impl FnOnce(Cpu) -> T) -> T {
-        let was_unmasked = mask();
+        let flags = mask();
         let cpu = percpu::current().index();
         // The handlers that masking does not hold back are those that have no slot.
         let slot_offset = percpu::read_local::<{ offset_of!(PerCpu, slot_offset) }>();
@@ -39,7 +39,7 @@ unsafe impl Context for KernelContext {
             percpu::NO_SLOT => Cpu::Shared(cpu),
             _ => Cpu::Exclusive(cpu),
         });
-        restore(was_unmasked);
+        restore(flags);
         result
     }
 

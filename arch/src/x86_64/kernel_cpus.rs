@@ -44,14 +44,14 @@ impl fmt::Debug for KernelCpus {
 unsafe impl Cpus for KernelCpus {
     #[inline(always)]
     fn with_slot<T>(&self, f: impl FnOnce(Option<&CpuSlot>) -> T) -> T {
-        let was_unmasked = mask();
+        let flags = mask();
         let offset = percpu::read_local::<{ offset_of!(PerCpu, slot_offset) }>();
         let result = f((offset.cast_signed() >= 0).then(|| {
             // SAFETY: any offset but `NO_SLOT` is `SLOT_BYTES` times a number that by *Numbered* is
             // below `MAX_CPUS`.
             unsafe { &(*self.0.as_ptr().byte_add(offset)).0 }
         }));
-        restore(was_unmasked);
+        restore(flags);
         result
     }
 
