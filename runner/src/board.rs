@@ -2,8 +2,6 @@
 
 use object::Architecture;
 
-use crate::scenes::Need;
-
 /// All that differs from one board to the next.
 #[derive(Debug)]
 pub(crate) struct Board {
@@ -32,6 +30,36 @@ pub(crate) struct Board {
     pub(crate) has: &'static [Need],
     /// QEMU's exit status when the kernel has passed.
     pub(crate) passed_status: i32,
+}
+
+/// Something that a board, with its module in `runheap-arch`, may lack.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Need {
+    CompareAndSwap,
+    SeveralCpus,
+    Paging,
+    Counters,
+    Pc,
+}
+
+impl Need {
+    const ALL: &[Self] = &[
+        Self::CompareAndSwap,
+        Self::SeveralCpus,
+        Self::Paging,
+        Self::Counters,
+        Self::Pc,
+    ];
+
+    pub(crate) fn reason(self) -> &'static str {
+        match self {
+            Self::CompareAndSwap => "it takes a spin lock, and this CPU has no compare-and-swap",
+            Self::SeveralCpus => "it needs several CPUs, and this board runs one",
+            Self::Paging => "it needs page tables, and this board runs without them",
+            Self::Counters => "it needs x86's performance counters and NMIs",
+            Self::Pc => "it is written for the x86_64 kernel only",
+        }
+    }
 }
 
 /// The first is the default.

@@ -69,13 +69,34 @@ pub(crate) fn set_runner(cargo: &mut Command, board: &Board) -> Result<()> {
     Ok(())
 }
 
+/// The compiler then calls a hook before each load and store, and the linker sends the calls of
+/// `memcpy` and its kin to wrappers. `runheap-arch` has both.
+const HOOK_FLAGS: [&str; 10] = [
+    "--cfg=runheap_working_set",
+    "-Cpasses=sancov-module",
+    "-Cllvm-args=-sanitizer-coverage-level=1",
+    "-Cllvm-args=-sanitizer-coverage-trace-loads",
+    "-Cllvm-args=-sanitizer-coverage-trace-stores",
+    "-Clink-arg=--wrap=memcpy",
+    "-Clink-arg=--wrap=memmove",
+    "-Clink-arg=--wrap=memset",
+    "-Clink-arg=--wrap=memcmp",
+    "-Clink-arg=--wrap=bcmp",
+];
+
+/// Makes `cargo` build every crate for cache-line mode. It keeps those builds beside the others.
+pub(crate) fn instrument(cargo: &mut Command, board: &Board) -> Result<()> {
+    ensure!(
+        board.target.starts_with("x86_64-"),
+        "--working-set is for x86_64, and the target is {}",
+        board.target
+    );
+    configure(cargo, board, "rustflags", HOOK_FLAGS);
+    Ok(())
+}
+
 /// Unlike a variable, `--config` keeps spaces, and adds flags to those of the project.
-pub(crate) fn configure<const N: usize>(
-    cargo: &mut Command,
-    board: &Board,
-    key: &str,
-    words: [&str; N],
-) {
+fn configure<const N: usize>(cargo: &mut Command, board: &Board, key: &str, words: [&str; N]) {
     // A JSON array of strings is also TOML.
     cargo.args([
         "--config",

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
-use clap::{Arg, Args, Parser, Subcommand};
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::image::Image;
 use crate::launch::Launch;
@@ -33,6 +33,26 @@ pub(crate) struct Cli {
 }
 
 impl Cli {
+    /// Parses `words`, the program's name first.
+    pub(crate) fn read(words: &[OsString]) -> clap::error::Result<Self> {
+        let mut parser = Self::command();
+        // This copies the machine's options to every command. The help lists those that bear on it.
+        parser.build();
+        let parser = parser.mut_subcommands(|command| {
+            let used: &[&str] = match command.get_name() {
+                "report" => &[],
+                "new" | "setup" | "cargo" => &["board"],
+                _ => return command,
+            };
+            command.mut_args(|flag| {
+                let is_machines = flag.get_help_heading() == Some(Machine::HEADING);
+                let is_idle = is_machines && !used.contains(&flag.get_id().as_str());
+                flag.hide(is_idle)
+            })
+        });
+        Self::from_arg_matches(&parser.try_get_matches_from(words)?)
+    }
+
     /// Fills in what the `words` that this was parsed from leave open: from the project's manifest,
     /// or else from the kernel's file.
     pub(crate) fn with_project_defaults(self, words: &[OsString]) -> Result<Self> {
@@ -49,7 +69,7 @@ impl Cli {
         all.extend(board.map(|board| format!("--board={}", board.name).into()));
         all.extend(settings.machine_flags.iter().map(Into::into));
         all.extend_from_slice(&words[1..]);
-        let mut cli = Self::try_parse_from(all)?;
+        let mut cli = Self::read(&all)?;
         if let Some(Command::Boot { launch, .. }) = &mut cli.command {
             launch.qemu_args.splice(..0, settings.launch.qemu_args);
             let status = &mut launch.success_exit_code;
@@ -115,7 +135,7 @@ pub(crate) enum Command {
     },
 }
 
-// libtest-mimic's help is that of a whole program, and one that captures nothing.
+// libtest-mimic's help is that of a whole program that captures nothing, and speaks of its fields.
 #[derive(Args)]
 #[command(
     help_template = "{about-with-newline}\n{usage-heading} {usage}\n\n{all-args}",
@@ -143,12 +163,27 @@ impl TestArguments {
 }
 
 fn reword_libtest_flag(flag: Arg) -> Arg {
-    match flag.get_id().as_str() {
-        "nocapture" => flag
-            .alias("no-capture")
-            .help("Show each test's output as it comes"),
-        "test_threads" => flag.value_parser(RangedU64ValueParser::<usize>::new().range(1..)),
-        "show_output" | "unstable_flags" | "test" | "bench" => flag.hide(true),
-        _ => flag,
-    }
+    let (flag, help) = match flag.get_id().as_str() {
+        "filter" => (flag, "Run only the tests whose names contain this"),
+        "ignored" => (flag, "Run only the ignored tests"),
+        "include_ignored" => (flag, "Run the ignored tests too"),
+        "list" => (flag, "List the tests, and run none"),
+        "nocapture" => (
+            flag.alias("no-capture"),
+            "Show each test's output as it comes",
+        ),
+        "quiet" => (flag, "Print one character for each test"),
+        "test_threads" => {
+            let count = RangedU64ValueParser::<usize>::new().range(1..);
+            (
+                flag.value_name("N").value_parser(count),
+                "How many tests boot at once",
+            )
+        }
+        "color" | "format" | "logfile" | "show_output" | "unstable_flags" | "test" | "bench" => {
+            return flag.hide(true);
+        }
+        _ => return flag,
+    };
+    flag.help(help).long_help(None)
 }

@@ -109,18 +109,6 @@ pub(crate) fn inert(text: &str) -> String {
     safe
 }
 
-/// A size in the largest unit that it fills.
-pub(crate) fn size(bytes: u64) -> String {
-    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
-    match units.into_iter().find(|(shift, _)| bytes >> shift > 0) {
-        Some((shift, unit)) if bytes.trailing_zeros() >= shift => {
-            format!("{} {unit}", bytes >> shift)
-        }
-        Some((shift, unit)) => format!("{:.1} {unit}", bytes as f64 / (1_u64 << shift) as f64),
-        None => format!("{bytes} B"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -132,10 +120,5 @@ mod tests {
             r"\u{1b}[2J\u{9b}\u{7}\u{202e}"
         );
         assert_eq!(inert("größe\t1\r\n"), "größe\t1\n");
-    }
-
-    #[test]
-    fn sizes_have_a_decimal_only_when_they_are_not_exact() {
-        assert_eq!([0, 1536, 64 << 20].map(size), ["0 B", "1.5 KiB", "64 MiB"]);
     }
 }

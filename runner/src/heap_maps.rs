@@ -10,24 +10,11 @@ use crate::console;
 use crate::guest::RawRecord;
 
 /// The most that a run has of each, over all its heaps. An area counts as a stretch.
-pub(crate) const MOST_SNAPSHOTS: usize = 1000;
-pub(crate) const MOST_STRETCHES: usize = 500_000;
-
-/// Each state's letter in a saved run.
-const LETTERS: [(State, char); 8] = [
-    (State::Unknown, 'x'),
-    (State::Blocks, 'b'),
-    (State::Slab, 's'),
-    (State::Free, 'f'),
-    (State::Dirty, 'd'),
-    (State::Volatile, 'v'),
-    (State::Untouched, 'u'),
-    (State::Metadata, 'm'),
-];
+pub(crate) const MAX_SNAPSHOTS: usize = 1000;
+pub(crate) const MAX_STRETCHES: usize = 500_000;
 
 pub(crate) fn letter(state: State) -> char {
-    let entry = LETTERS.iter().find(|entry| entry.0 == state);
-    entry.map_or('x', |entry| entry.1)
+    u8::from(state).into()
 }
 
 /// One heap over time.
@@ -90,11 +77,9 @@ impl TryFrom<SavedArea> for Area {
         let address = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok());
         let address = address.context("a heap map's `address` is not like 0x1000")?;
         let stretch = |word: &str| {
-            let letter = word.chars().last().filter(char::is_ascii_lowercase)?;
-            let count = word.strip_suffix(letter)?.parse().ok()?;
-            // A later release may know more states.
-            let entry = LETTERS.iter().find(|entry| entry.1 == letter);
-            (count > 0).then_some((entry.map_or(State::Unknown, |entry| entry.0), count))
+            let letter = word.bytes().last().filter(u8::is_ascii_lowercase)?;
+            let count = word.strip_suffix(char::from(letter))?.parse().ok()?;
+            (count > 0).then_some((letter.into(), count))
         };
         let stretches: Option<_> = saved.pages.split(' ').map(stretch).collect();
         let area = Self {
@@ -142,7 +127,7 @@ impl Collector {
                     area.stretches.push(stretch);
                 }
             }
-            Part::End { heap, label } if self.snapshots < MOST_SNAPSHOTS => {
+            Part::End { heap, label } if self.snapshots < MAX_SNAPSHOTS => {
                 self.snapshots += 1;
                 let mut areas = mem::take(&mut self.areas);
                 areas.retain(|area| !area.stretches.is_empty());
@@ -152,7 +137,7 @@ impl Collector {
             }
             Part::End { .. } => self.is_full = true,
         }
-        self.is_full |= self.stretches > MOST_STRETCHES;
+        self.is_full |= self.stretches > MAX_STRETCHES;
         if self.is_full {
             let kept = self.snapshots;
             console::warning(&format!("only the first {kept} heap maps are kept"));
@@ -202,12 +187,19 @@ mod tests {
     }
 
     #[test]
+    fn a_state_from_a_later_release_is_unknown_on_the_wire_and_in_a_saved_run() {
+        assert_eq!(postcard::from_bytes(b"q"), Ok(State::Unknown));
+        let area = Area::deserialize(json!({"address": "0x0", "pages": "2q 1m"})).unwrap();
+        assert_eq!(area.stretches, [(State::Unknown, 2), (State::Metadata, 1)]);
+    }
+
+    #[test]
     fn a_kernel_that_sends_too_many_keeps_the_first() {
         let mut collector = Collector::default();
-        for _ in 0..MOST_SNAPSHOTS + 5 {
+        for _ in 0..MAX_SNAPSHOTS + 5 {
             snapshot(&mut collector, "a", 0).unwrap();
         }
-        assert_eq!(collector.maps[0].snapshots.len(), MOST_SNAPSHOTS);
+        assert_eq!(collector.maps[0].snapshots.len(), MAX_SNAPSHOTS);
     }
 
     #[test]

@@ -47,6 +47,17 @@ impl Launch {
         kept
     }
 
+    /// The kernel's command line: what the user's last `-append` gives, and then `words`.
+    pub(crate) fn command_line(&self, words: &str) -> String {
+        let arguments = self.qemu_arguments();
+        let given = arguments.windows(2).rfind(|pair| pair[0] == "-append");
+        match given {
+            Some(pair) if words.is_empty() => pair[1].into(),
+            Some(pair) => format!("{} {words}", pair[1]),
+            None => words.into(),
+        }
+    }
+
     /// Whether the user gives QEMU any of these options.
     pub(crate) fn sets(&self, options: &[&str]) -> bool {
         let words = self.qemu_arguments();

@@ -3,11 +3,16 @@
 //! This is the `runheap` command as a function, so that a test with `harness = false` can hand its
 //! arguments to `runheap test`.
 
+#![deny(unsafe_code)]
+
 mod board;
 mod cargo;
 mod cli;
 mod commands;
 mod console;
+mod files;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod guest;
 mod heap_maps;
 mod image;
@@ -19,24 +24,21 @@ mod profile;
 mod qemu;
 mod report;
 mod resident;
+mod results;
 mod scenes;
 mod setup;
 mod sources;
 mod tags;
+mod units;
 mod working_set;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::cli::Cli;
-use crate::commands::{Failed, Report};
+use crate::commands::Failed;
 use crate::console::Console;
-#[cfg(fuzzing)]
-pub use crate::guest::fuzz::serial as fuzz_serial;
-#[doc(hidden)]
-pub use crate::report::draw as draw_report;
+use crate::results::Results;
 
 /// Runs the command with these arguments, which don't include the program's name.
 ///
@@ -47,13 +49,13 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
     let mut words = vec![OsString::from("runheap")];
     words.extend(arguments.into_iter().map(Into::into));
 
-    let mut report = Report::default();
-    let (json, result) = match Cli::try_parse_from(&words) {
+    let mut results = Results::default();
+    let (json, result) = match Cli::read(&words) {
         Ok(cli) => {
             let (json, console) = (cli.json, Console::new(cli.json));
             let result = cli
                 .with_project_defaults(&words)
-                .and_then(|cli| commands::run(cli.command, &cli.machine, console, &mut report));
+                .and_then(|cli| commands::run(cli.command, &cli.machine, console, &mut results));
             if let Err(error) = &result {
                 console::error(&format!("{error:#}"));
             }
@@ -68,7 +70,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
         }
     };
 
-    report.publish(result.as_ref().err(), json);
+    results.publish(result.as_ref().err(), json);
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<Failed>() => ExitCode::from(1),

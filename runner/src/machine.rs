@@ -7,12 +7,12 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, value_parser};
 
 use crate::board::{BOARDS, Board};
-use crate::console::size;
+use crate::units::size;
 
 const GDB_ADDRESS: &str = "127.0.0.1:1234";
 
 #[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "Machine")]
+#[command(next_help_heading = Machine::HEADING)]
 pub(crate) struct Machine {
     /// The board to emulate
     #[arg(long, global = true, default_value = BOARDS[0].name, value_parser = board_parser())]
@@ -41,7 +41,7 @@ pub(crate) struct Machine {
 
     /// How QEMU runs the guest's code
     #[arg(long, global = true, default_value = "tcg")]
-    pub(crate) accel: Accelerator,
+    accel: Accelerator,
 
     /// The deadline of each boot [default: 120, and 60 for a test]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = parse_seconds)]
@@ -53,7 +53,7 @@ pub(crate) struct Machine {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub(crate) enum Accelerator {
+enum Accelerator {
     /// Emulation, which works everywhere
     Tcg,
     /// Linux's hypervisor
@@ -73,6 +73,8 @@ impl Accelerator {
 }
 
 impl Machine {
+    pub(crate) const HEADING: &str = "Machine";
+
     /// Refuses options that are wrong together.
     pub(crate) fn check(&self) -> Result<()> {
         let (cpus, most) = (self.cpus, self.max_cpus());
@@ -98,6 +100,11 @@ impl Machine {
 
     pub(crate) fn memory_bytes(&self) -> u64 {
         self.memory.unwrap_or(self.board.default_memory_bytes)
+    }
+
+    /// Whether times that the guest measures are QEMU's, and no real CPU's.
+    pub(crate) fn is_emulated(&self) -> bool {
+        self.accel == Accelerator::Tcg
     }
 
     /// Where QEMU waits for a debugger, if it does.

@@ -199,13 +199,16 @@ fn stop_all_on_signal() {
 }
 
 #[cfg(target_os = "linux")]
+#[expect(unsafe_code, reason = "only `pre_exec` runs code in the child")]
 fn die_with_parent(command: &mut Command) {
     use std::os::unix::process::{CommandExt, parent_id};
 
+    use rustix::process::{Signal, set_parent_process_death_signal};
+
     let runner = process::id();
     let arm = move || {
-        // SAFETY: this option takes a signal number, and touches no memory.
-        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) };
+        // Where a sandbox refuses this, the other two ways still hold.
+        let _ = set_parent_process_death_signal(Some(Signal::KILL));
         // The runner may have died before that took effect.
         if parent_id() == runner {
             Ok(())

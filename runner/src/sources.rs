@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use toml::{Table, Value};
 
-use crate::setup;
+use crate::{files, setup};
 
 /// Each file's path in the repository, and its contents.
 static FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
@@ -60,20 +60,20 @@ pub(crate) fn table(path: &str) -> Result<Table> {
 
 /// Writes the files whose paths are `wanted`, as a workspace of their own.
 pub(crate) fn write(folder: &Path, wanted: impl Fn(&str) -> bool) -> Result<()> {
-    let files = || FILES.iter().filter(|(path, _)| wanted(path));
-    for &(path, bytes) in files() {
+    let chosen = || FILES.iter().filter(|(path, _)| wanted(path));
+    for &(path, bytes) in chosen() {
         if !path.ends_with("Cargo.toml") {
-            write_file(&folder.join(path), bytes)?;
+            files::write(&folder.join(path), bytes)?;
             continue;
         }
         let mut manifest = table(path)?;
         drop_tests(&mut manifest);
         if let Some(Value::Table(workspace)) = manifest.get_mut("workspace") {
-            let members = files().filter_map(|(path, _)| path.strip_suffix("/Cargo.toml"));
+            let members = chosen().filter_map(|(path, _)| path.strip_suffix("/Cargo.toml"));
             workspace.insert("members".into(), members.collect::<Vec<_>>().into());
             workspace.remove("default-members");
         }
-        write_file(&folder.join(path), manifest.to_string().as_bytes())?;
+        files::write(&folder.join(path), manifest.to_string().as_bytes())?;
     }
     Ok(())
 }
@@ -87,11 +87,4 @@ fn drop_tests(manifest: &mut Table) {
         let sections = targets.iter_mut().filter_map(|(_, it)| it.as_table_mut());
         sections.for_each(drop_tests);
     }
-}
-
-/// Writes a file, and makes its folder if need be.
-pub(crate) fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
-    let written = folder.and_then(|()| fs::write(path, bytes));
-    written.with_context(|| format!("cannot write {}", path.display()))
 }

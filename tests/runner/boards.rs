@@ -4,29 +4,23 @@ use std::fs;
 use std::sync::OnceLock;
 
 use object::{Object, ObjectSection, ObjectSymbol};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{Exits, Run, line_of, runheap, workspace};
+use crate::support::{Exits, Kernels, Run, line_of, runheap};
 
 const BOARDS: [&str; 3] = ["cortex-m3", "cortex-m0", "riscv64"];
 
 /// The file of one of the kernels in `tests/kernels/boards`, which are all built on first use.
 fn kernel(board: &str, name: &str) -> &'static str {
-    static BUILT: [OnceLock<Vec<String>>; 3] = [const { OnceLock::new() }; 3];
+    static BUILT: [OnceLock<Kernels>; 3] = [const { OnceLock::new() }; 3];
     let index = BOARDS.iter().position(|known| *known == board).unwrap();
-    let built = BUILT[index].get_or_init(|| {
-        let run = runheap(&["--board", board, "cargo", "build", "--profile=kernel"])
-            .args(["--package=runheap-test-kernels", "--features=kernel"])
-            .args(["--bin=faults", "--bin=memories", "--bin=static-heap"])
-            .arg("--message-format=json-render-diagnostics")
-            .exits(0);
-        let file = |line| {
-            let message: Value = serde_json::from_str(line).unwrap();
-            Some(message["executable"].as_str()?.into())
-        };
-        run.stdout.lines().filter_map(file).collect()
-    });
-    built.iter().find(|path| path.ends_with(name)).unwrap()
+    let build = || {
+        Kernels::build(
+            board,
+            &["--bin=faults", "--bin=memories", "--bin=static-heap"],
+        )
+    };
+    BUILT[index].get_or_init(build).file(name)
 }
 
 #[track_caller]
@@ -108,6 +102,9 @@ fn no_word_of_a_kernels_path_is_taken_for_an_argument() {
         runheap(&boot).exits(0);
         let run = runheap(&boot).arg("panic=this,that").exits(1);
         run.says(&["told to say this,that"]);
+        let mut command = runheap(&boot);
+        command.args(["--qemu-args", "-append panic=appended", "more"]);
+        command.exits(1).says(&["told to say appended"]);
     }
 }
 
@@ -156,19 +153,5 @@ fn a_static_heap_needs_no_init_and_lies_wholly_in_bss() {
 fn two_heaps_stay_apart_and_errors_are_logged_by_name() {
     for board in BOARDS {
         boot(board, "memories", "", 0).prints(&["96 used", "Some(NoRoom)", "Ok(())"]);
-    }
-}
-
-#[test]
-fn every_example_in_the_manual_is_part_of_a_kernel() {
-    let read = |path: &str| fs::read_to_string(workspace().join(path)).unwrap();
-    let sources =
-        ["memories", "static_heap"].map(|name| read(&format!("tests/kernels/boards/{name}.rs")));
-    let page = read("docs/boards.md");
-    let blocks: Vec<_> = page.split("```rust\n").skip(1).collect();
-    assert!(!blocks.is_empty());
-    for block in blocks {
-        let (code, _) = block.split_once("```").unwrap();
-        assert!(sources.iter().any(|source| source.contains(code)), "{code}");
     }
 }

@@ -93,3 +93,15 @@ fn a_wrong_command_line_names_its_fault_and_exits_2() {
         assert!(saved["error"].as_str().unwrap().contains(cause));
     }
 }
+
+#[test]
+fn a_commands_help_lists_only_the_options_that_bear_on_it() {
+    for (command, listed) in [
+        ("report", [false; 2]),
+        ("new", [true, false]),
+        ("demo", [true; 2]),
+    ] {
+        let help = runheap(&[command, "--help"]).exits(0).stdout;
+        assert_eq!(["--board", "--memory"].map(|it| help.contains(it)), listed);
+    }
+}

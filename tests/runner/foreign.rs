@@ -34,7 +34,7 @@ impl Project {
         fs::write(self.path("Cargo.toml"), manifest.replace(from, to)).unwrap();
     }
 
-    /// Runs cargo, which must succeed, and keeps the binary that it built in the project's folder.
+    /// Runs cargo, which must succeed, and keeps the binary of a `build` in the project's folder.
     fn cargo(&self, subcommand: &str, binary: &str, more: &[&str]) -> Run {
         // All copies build in one folder, so that their dependencies are compiled once.
         static TURN: Mutex<()> = Mutex::new(());
@@ -47,8 +47,10 @@ impl Project {
             .env_remove("CARGO_MANIFEST_DIR")
             .current_dir(self.0.path())
             .exits(0);
-        let built = target.join("x86_64-unknown-none/debug").join(binary);
-        fs::copy(built, self.path(binary)).unwrap();
+        if subcommand == "build" {
+            let built = target.join("x86_64-unknown-none/debug").join(binary);
+            fs::copy(built, self.path(binary)).unwrap();
+        }
         run
     }
 }
@@ -118,11 +120,28 @@ fn a_kernels_own_defmt_logger_is_decoded_in_either_encoding_with_its_text() {
             "a banner\n",
             "ERROR 4294836234 and two\nlines  src/bin/logs.rs:",
             "text between frames\n",
+            "out of range for its format",
             "the end",
             "last words\n",
         ]);
-        assert!(!run.stderr.contains("damaged"), "{}", run.stderr);
+        for complaint in ["damaged", "panicked"] {
+            assert!(!run.stderr.contains(complaint), "{}", run.stderr);
+        }
     }
+}
+
+#[test]
+fn a_kernel_with_its_own_boot_code_gets_tests_as_the_manual_says() {
+    let project = Project::new();
+    let path = json!(workspace().join("runner/guest"));
+    let dependency = format!("[dependencies]\nrunheap-guest = {{ path = {path} }}");
+    project.edit_manifest("[dependencies]", &dependency);
+    // As in a new project. Only then could the call of `run_tests` stay in a kernel with no tests.
+    project.edit_manifest("opt-level = 1", "opt-level = 0");
+
+    let cargo = |subcommand| project.cargo(subcommand, "tested", &["--features=own-panic-handler"]);
+    cargo("run").prints(&["no tests here"]);
+    cargo("test").prints(&["test result: ok. 2 passed"]);
 }
 
 #[test]

@@ -103,6 +103,13 @@ fn a_kernel_that_crashes_before_its_tests_fails() {
 }
 
 #[test]
+fn a_users_own_command_line_does_not_displace_the_choice_of_test() {
+    failing_tests(&["passes", "--qemu-args", "-append quiet"])
+        .exits(0)
+        .prints(&["2 passed"]);
+}
+
+#[test]
 fn the_help_is_the_commands_own() {
     for (command, about) in [
         ("test", "Run the kernel tests"),

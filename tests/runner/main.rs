@@ -11,7 +11,6 @@ mod docs;
 #[cfg(unix)]
 mod fakes;
 mod foreign;
-mod guide;
 mod harness;
 mod images;
 #[cfg(target_os = "linux")]

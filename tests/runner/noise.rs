@@ -13,9 +13,7 @@ const FLOOD_BYTES: usize = 6 << 20;
 
 fn frame(channel: u8, payload: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let mut out = |byte| bytes.push(byte);
-    let checksum = wire::open(channel, &mut out);
-    wire::close(wire::append(checksum, payload, &mut out), out);
+    wire::frame(channel, payload, |byte| bytes.push(byte));
     bytes
 }
 

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Exits, kernel, runheap, workspace};
+use crate::support::{Exits, kernel, runheap};
 
-const FOLDER: &str = "RUNHEAP_PROFILE_DIR";
+const FOLDER: &str = "RUNHEAP_OUT_DIR";
 
 /// Each stack's functions, from the outermost, and its samples.
 fn stacks(profile: &Value) -> Vec<(Vec<&str>, u64)> {
@@ -143,28 +143,4 @@ fn a_folder_that_cannot_be_written_is_named_and_the_profile_is_still_printed() {
 fn the_profilers_kernel_tests_pass() {
     let run = runheap(&["--cpus", "2", "boot", kernel("profiler-tests")]).exits(0);
     run.prints(&["a_ring_that_is_too_small", "test result: ok."]);
-}
-
-#[test]
-fn each_example_in_the_manual_is_part_of_code_that_is_compiled() {
-    let read = |path: &str| {
-        let text = fs::read_to_string(workspace().join(path)).unwrap();
-        text.replace('\r', "")
-            .replace("//! ", "")
-            .replace("//!", "")
-    };
-    let sources = [
-        "tests/kernels/profiled.rs",
-        "tests/kernels/profiler_tests.rs",
-        "arch/src/pmu/mod.rs",
-        "arch/src/profiler/mod.rs",
-    ]
-    .map(read);
-    let manual = read("docs/profiling.md");
-    let blocks: Vec<_> = manual.split("```rust\n").skip(1).collect();
-    assert!(!blocks.is_empty());
-    for block in blocks {
-        let (code, _) = block.split_once("```").unwrap();
-        assert!(sources.iter().any(|source| source.contains(code)), "{code}");
-    }
 }

@@ -92,7 +92,7 @@ fn the_demo_leaves_its_run_and_the_report_that_the_run_alone_gives() {
     let [saved, page] =
         ["json", "html"].map(|it| folder.path().join(format!("kernel-demo.run.{it}")));
     let mut command = runheap(&["demo", "workloads", "advice", "--json"]);
-    let run = command.env("RUNHEAP_REPORT_DIR", folder.path()).exits(0);
+    let run = command.env("RUNHEAP_OUT_DIR", folder.path()).exits(0);
     run.says(&[
         "Saved",
         saved.to_str().unwrap(),
@@ -117,7 +117,7 @@ fn the_demo_leaves_its_run_and_the_report_that_the_run_alone_gives() {
 fn any_kernel_gets_a_report_even_if_it_crashes() {
     let folder = tempfile::tempdir().unwrap();
     let mut command = runheap(&["boot", kernel("mapped"), "crash"]);
-    command.env("RUNHEAP_REPORT_DIR", folder.path()).exits(1);
+    command.env("RUNHEAP_OUT_DIR", folder.path()).exits(1);
 
     let saved = read_json(&folder.path().join("mapped.run.json"));
     let [filled, thinned] = [0, 1].map(|index| &saved["heap_maps"][0]["snapshots"][index]);
@@ -142,14 +142,14 @@ fn any_kernel_gets_a_report_even_if_it_crashes() {
 fn a_folder_that_cannot_be_written_does_not_change_the_verdict() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let mut command = runheap(&["boot", kernel("mapped")]);
-    let run = command.env("RUNHEAP_REPORT_DIR", file.path()).exits(0);
-    run.says(&["warning: no report was written", "RUNHEAP_REPORT_DIR"]);
+    let run = command.env("RUNHEAP_OUT_DIR", file.path()).exits(0);
+    run.says(&["warning: no report was written", "RUNHEAP_OUT_DIR"]);
 }
 
 #[test]
 fn a_kernel_that_sends_no_results_leaves_no_files() {
     let folder = tempfile::tempdir().unwrap();
     let mut command = runheap(&["boot", kernel("minimal")]);
-    command.env("RUNHEAP_REPORT_DIR", folder.path()).exits(0);
+    command.env("RUNHEAP_OUT_DIR", folder.path()).exits(0);
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 }

@@ -1,6 +1,6 @@
 //! Runs the command, and checks what it said.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::sync::OnceLock;
 
@@ -24,33 +24,37 @@ pub(crate) fn runheap(arguments: &[&str]) -> Command {
     command
 }
 
-/// The file of one of the test kernels, which are all built on first use.
+/// The file of one of the PC's test kernels, which are all built on first use.
 pub(crate) fn kernel(name: &str) -> &'static str {
-    static BUILT: OnceLock<Vec<PathBuf>> = OnceLock::new();
-    let built = BUILT.get_or_init(|| {
-        runheap(&["setup"]).exits(0);
-        let run = runheap(&[
-            "cargo",
-            "build",
-            "--profile=kernel",
-            "--message-format=json-render-diagnostics",
-        ])
-        .args(["--package=runheap-test-kernels", "--features=kernel"])
-        .exits(0);
-        let messages = run
-            .stdout
-            .lines()
-            .map(|line| serde_json::from_str::<Value>(line).unwrap());
-        messages
-            .filter_map(|message| Some(message["executable"].as_str()?.into()))
-            .collect()
-    });
-    built
-        .iter()
-        .find(|path| path.ends_with(name))
-        .unwrap()
-        .to_str()
-        .unwrap()
+    static BUILT: OnceLock<Kernels> = OnceLock::new();
+    BUILT
+        .get_or_init(|| Kernels::build("x86_64", &[]))
+        .file(name)
+}
+
+/// The files of test kernels that have been built.
+pub(crate) struct Kernels(Vec<String>);
+
+impl Kernels {
+    /// Sets up the board, and builds the kernels that cargo's `arguments` choose.
+    pub(crate) fn build(board: &str, arguments: &[&str]) -> Self {
+        runheap(&["--board", board, "setup"]).exits(0);
+        let run = runheap(&["--board", board, "cargo", "build", "--profile=kernel"])
+            .args(["--package=runheap-test-kernels", "--features=kernel"])
+            .arg("--message-format=json-render-diagnostics")
+            .args(arguments)
+            .exits(0);
+        let file = |line| {
+            let message: Value = serde_json::from_str(line).unwrap();
+            Some(message["executable"].as_str()?.into())
+        };
+        Self(run.stdout.lines().filter_map(file).collect())
+    }
+
+    pub(crate) fn file(&self, name: &str) -> &str {
+        let mut files = self.0.iter();
+        files.find(|file| Path::new(file).ends_with(name)).unwrap()
+    }
 }
 
 /// Boots the kernel `stunts`.

@@ -83,7 +83,7 @@ pub(super) fn run(boot: &mut Boot) {
         let tally = &TALLIES[cpu.index()];
         let blocks = |parcels: &AtomicU64| BLOCKS_PER_PARCEL * parcels.load(Relaxed);
         send(&CpuWork {
-            cpu: cpu.index() as u32,
+            id: cpu.index() as u32,
             operations: blocks(&tally.made) + blocks(&tally.freed),
             foreign_frees: blocks(&tally.freed_for_others),
             interrupt_allocations: blocks(&tally.made_in_interrupts),

@@ -68,3 +68,9 @@ pub fn close(checksum: Checksum, mut out: impl FnMut(u8)) {
     let _ = append(checksum, &checksum.0.to_le_bytes(), &mut out);
     out(END);
 }
+
+/// Sends a whole frame.
+pub fn frame(channel: u8, payload: &[u8], mut out: impl FnMut(u8)) {
+    let checksum = open(channel, &mut out);
+    close(append(checksum, payload, &mut out), out);
+}

@@ -2,53 +2,52 @@
 //! and tables of tags that it sends.
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
-use super::{Report, watch};
+use super::watch::watch;
 use crate::console::Console;
 use crate::guest::Guest;
-use crate::profile::Collector;
-use crate::tags;
-use crate::working_set;
+use crate::results::Results;
+use crate::{profile, tags, working_set};
 
 /// Each writes three files.
-const MOST_PROFILES: usize = 100;
+const MAX_PROFILES: usize = 100;
 
 pub(super) fn run(
     guest: &Guest,
     command_line: &str,
     console: Console,
-    report: &mut Report,
+    results: &mut Results,
 ) -> Result<()> {
-    report.booting(guest);
+    results.booting(guest);
     let mut working_sets = working_set::Collector::default();
-    let mut collector = Collector::new(guest.kernel.path());
+    let mut profiles = profile::Collector::new(guest.kernel.path());
     let mut tags = tags::Collector::new(guest.kernel.path());
     let result = watch(guest, command_line, console, |record| {
-        report.heap_maps.record(record)?;
+        results.heap_maps.record(record)?;
         tags.record(record, Some(console))?;
         if let Some(working_set) = working_sets.record(record)? {
             working_set.show(console);
         }
-        if let Some(profile) = collector.record(record)? {
+        if let Some(profile) = profiles.record(record)? {
             ensure!(
-                report.scenes.len() < MOST_PROFILES,
-                "the kernel sent more than {MOST_PROFILES} profiles"
+                results.scenes.len() < MAX_PROFILES,
+                "the kernel sent more than {MAX_PROFILES} profiles"
             );
             let json = profile.publish(&guest.machine, console);
-            report.scenes.insert(profile.name(), json);
+            results.scenes.insert(profile.name(), json);
             let faults = profile.faults();
             ensure!(faults.is_empty(), "{}", faults.join("; "));
         }
         Ok(())
     });
     if tags.has_heard() {
-        report
-            .scenes
-            .insert("tags".into(), serde_json::json!(tags.tables));
+        results.scenes.insert("tags".into(), json!(tags.tables));
     }
     if !working_sets.reports.is_empty() {
-        let json = serde_json::json!({ "reports": working_sets.reports });
-        report.scenes.insert(working_set::NAME.into(), json);
+        let json =
+            json!({ "emulated": guest.machine.is_emulated(), "reports": working_sets.reports });
+        results.scenes.insert(working_set::NAME.into(), json);
     }
     result
 }

@@ -3,17 +3,18 @@
 use anyhow::{Context, Result, bail, ensure};
 use runheap_guest::records::{Control, SCENES_ARGUMENT};
 
-use super::{Failed, RECORD_BUDGET_BYTES, Report, watch};
+use super::watch::{Failed, RECORD_BUDGET_BYTES, watch};
 use crate::board::Board;
 use crate::console::{self, Console};
 use crate::guest::Guest;
+use crate::results::Results;
 use crate::scenes::{SCENES, Scene, View};
 
 /// The scenes that are named, or else all that fit the board. Says which don't, and why.
 pub(super) fn choose(
     named: &[String],
     board: &Board,
-    report: &mut Report,
+    results: &mut Results,
 ) -> Result<Vec<&'static Scene>> {
     let mut chosen = Vec::new();
     for scene in SCENES {
@@ -25,7 +26,7 @@ pub(super) fn choose(
             None => chosen.push(scene),
             Some(why) if named.is_empty() => {
                 console::status("Skipping", &format!("{name}: {why}"));
-                report.skipped.insert(name.into(), why.into());
+                results.skipped.insert(name.into(), why.into());
             }
             Some(why) => bail!("the scene `{name}` cannot run on {board_name}: {why}"),
         }
@@ -37,31 +38,29 @@ pub(super) fn run(
     guest: &Guest,
     scenes: &[&Scene],
     console: Console,
-    report: &mut Report,
+    results: &mut Results,
 ) -> Result<()> {
     let names: Vec<_> = scenes.iter().map(|scene| scene.name).collect();
 
     let mut current: Option<(&str, Box<dyn View>)> = None;
     let mut budget = RECORD_BUDGET_BYTES;
     let command_line = format!("{SCENES_ARGUMENT}={}", names.join(","));
-    report.booting(guest);
+    results.booting(guest);
     watch(guest, &command_line, console, |record| {
         record.charge(&mut budget)?;
-        report.heap_maps.record(record)?;
+        results.heap_maps.record(record)?;
         match record.decode()? {
             Some(Control::SceneStarted(name)) => {
                 let scene = scenes.iter().find(|scene| scene.name == name);
                 let scene = scene.with_context(|| format!("the kernel ran `{name}` unasked"))?;
-                let progress = format!("{} of {}", report.scenes.len() + 1, scenes.len());
+                let progress = format!("{} of {}", results.scenes.len() + 1, scenes.len());
                 console::status("Scene", &format!("{name} ({progress}): {}", scene.about));
-                let mut view = (scene.view)();
-                view.begin(guest);
-                current = Some((scene.name, view));
+                current = Some((scene.name, (scene.view)(guest.kernel.path())));
             }
             Some(Control::SceneFinished) => {
                 let (name, view) = current.take().context("a scene ended that never began")?;
                 let outcome = view.finish(&guest.machine, console)?;
-                report.scenes.insert(name.into(), outcome.json);
+                results.scenes.insert(name.into(), outcome.json);
                 ensure!(outcome.faults.is_empty(), "{}", outcome.faults.join("; "));
             }
             Some(_) => {}
@@ -76,7 +75,7 @@ pub(super) fn run(
 
     if let Some(name) = names
         .iter()
-        .find(|&&name| !report.scenes.contains_key(name))
+        .find(|&&name| !results.scenes.contains_key(name))
     {
         bail!(Failed(format!(
             "the kernel ended without finishing the scene `{name}`"

@@ -8,7 +8,7 @@ use toml::Value;
 
 use crate::board::Board;
 use crate::cargo::utf8;
-use crate::{console, setup, sources};
+use crate::{console, files, setup, sources};
 
 macro_rules! template {
     ($name:literal) => {
@@ -49,7 +49,7 @@ pub(super) fn run(folder: &Path, board: &Board) -> Result<()> {
     flags.extend(ours.map(Value::to_string));
     if let Some(sysroot) = setup::target(board)?.private_sysroot() {
         // Unlike `--sysroot`, this does no harm on a machine that lacks the folder.
-        let libraries = sysroot.join("lib/rustlib").join(board.target).join("lib");
+        let libraries = setup::libraries(sysroot, board.target);
         let note = "# The target's `core` and `alloc`. `runheap setup` builds them if they go.";
         let flag = Value::from(format!("-L{}", utf8(&libraries)?));
         flags.push(format!("{note}\n    {flag}"));
@@ -81,7 +81,7 @@ pub(super) fn run(folder: &Path, board: &Board) -> Result<()> {
     for (path, text) in TEMPLATE {
         let fill = |text: String, (from, to): &(&str, String)| text.replace(from, to);
         let text = replacements.iter().fold(text.to_string(), fill);
-        sources::write_file(&folder.join(path), text.as_bytes())?;
+        files::write(&folder.join(path), text.as_bytes())?;
     }
     // Cargo keeps these versions, which are the tested ones, and drops the entries it won't need.
     sources::write(folder, |path| path == "Cargo.lock")?;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use libtest_mimic::{Arguments, FormatSetting, Trial};
 use runheap_guest::records::{Control, TEST_ARGUMENT, TestInfo};
 
-use super::{Failed, RECORD_BUDGET_BYTES};
+use super::watch::{Failed, RECORD_BUDGET_BYTES};
 use crate::cli::TestArguments;
 use crate::console::{Console, inert};
 use crate::guest::{Event, Guest, Verdict};

@@ -145,10 +145,7 @@ mod tests {
 
     fn frame(channel: u8, payload: &[u8]) -> Vec<u8> {
         let mut bytes = Vec::new();
-        let mut out = |byte| bytes.push(byte);
-        let checksum = wire::open(channel, &mut out);
-        let checksum = wire::append(checksum, payload, &mut out);
-        wire::close(checksum, out);
+        wire::frame(channel, payload, |byte| bytes.push(byte));
         bytes
     }
 

@@ -1,9 +1,7 @@
-//! The way in for the fuzz target `serial`: all that reads a guest's bytes, with no QEMU.
+//! A fuzzer's bytes as a guest's output, with no QEMU.
 
-use std::path::Path;
 use std::sync::LazyLock;
 
-use clap::Parser;
 use defmt_decoder::Encoding;
 use runheap_guest::wire::{self, LOG, RECORD};
 
@@ -12,21 +10,18 @@ use super::logs::LogTable;
 use super::plain_defmt::PlainDefmt;
 use super::verdict::Evidence;
 use super::{RawRecord, sample_table};
-use crate::cli::Cli;
-use crate::console::{Console, inert};
-use crate::scenes::SCENES;
-use crate::{heap_maps, profile, tags};
+use crate::console::inert;
 
 /// The most text that a piece may become.
 const MAX_LINE_BYTES: usize = 32 << 20;
 
-/// Reads `bytes` as a guest's output. The first says how it is encoded.
-pub fn serial(bytes: &[u8]) {
+/// Checks the text and logs in `bytes`, and passes on the records. The first byte says how the
+/// others are encoded.
+pub(crate) fn split(bytes: &[u8], mut on_record: impl FnMut(&RawRecord<'_>)) {
     static TABLES: LazyLock<[LogTable; 2]> = LazyLock::new(|| {
         [Encoding::Raw, Encoding::Rzcobs]
             .map(|encoding| LogTable::new(sample_table::table(encoding)).unwrap())
     });
-    static CLI: LazyLock<Cli> = LazyLock::new(|| Cli::parse_from(["runheap"]));
 
     let Some((&mode, bytes)) = bytes.split_first() else {
         return;
@@ -43,10 +38,6 @@ pub fn serial(bytes: &[u8]) {
     pieces.extend(splitter.pause().into_iter().chain(splitter.finish()));
 
     let mut evidence = Evidence::default();
-    let mut profiles = profile::Collector::new(Path::new(""));
-    let mut tags = tags::Collector::new(Path::new(""));
-    let mut maps = heap_maps::Collector::default();
-    let mut views: Vec<_> = SCENES.iter().map(|scene| (scene.view)()).collect();
     for piece in &pieces {
         let text = match piece {
             Piece::Text(text) => Some(text.clone()),
@@ -54,12 +45,7 @@ pub fn serial(bytes: &[u8]) {
             Piece::Record(frame) => {
                 if let Some(record) = RawRecord::parse(frame) {
                     evidence.note(&record);
-                    views.retain_mut(|view| view.record(&record).is_ok());
-                    let _ = tags.record(&record, Some(Console::new(false)));
-                    let _ = maps.record(&record);
-                    if let Ok(Some(profile)) = profiles.record(&record) {
-                        profile.faults();
-                    }
+                    on_record(&record);
                 }
                 None
             }
@@ -69,20 +55,13 @@ pub fn serial(bytes: &[u8]) {
         assert!(text.len() <= MAX_LINE_BYTES);
         assert!(!text.contains(|c: char| c.is_control() && !matches!(c, '\n' | '\t')));
     }
-    if pieces.iter().any(|piece| matches!(piece, Piece::Record(_))) {
-        for view in views {
-            let _ = view.finish(&CLI.machine, Console::new(false));
-        }
-    }
 }
 
 /// A frame for each payload in `bytes`, as no fuzzer would guess their checksums.
 fn framed(channel: u8, bytes: &[u8]) -> Vec<u8> {
     let mut stream = Vec::new();
-    let mut out = |byte| stream.push(byte);
     for payload in bytes.split(|&byte| byte == b'~') {
-        let checksum = wire::open(channel, &mut out);
-        wire::close(wire::append(checksum, payload, &mut out), &mut out);
+        wire::frame(channel, payload, |byte| stream.push(byte));
     }
     stream
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use defmt_decoder::{Table, Tag};
-use defmt_parser::{Fragment, ParserMode, Type};
+use defmt_parser::{DisplayHint, Fragment, ParserMode, Type};
 
 /// How deep values may nest.
 const MAX_DEPTH: usize = 64;
@@ -38,15 +38,17 @@ struct Entry {
 
 struct Format {
     len: usize,
+    has_cbor_hint: bool,
     /// In the order of the wire, each with how often it is printed.
     arguments: Vec<(Type, usize)>,
 }
 
 impl Format {
     fn parse(text: &str) -> Option<Self> {
-        let mut arguments = BTreeMap::new();
+        let (mut arguments, mut has_cbor_hint) = (BTreeMap::new(), false);
         for fragment in defmt_parser::parse(text, ParserMode::ForwardsCompatible).ok()? {
             if let Fragment::Parameter(new) = fragment {
+                has_cbor_hint |= new.hint == Some(DisplayHint::Cbor);
                 let (kind, uses) = arguments.entry(new.index).or_insert((new.ty.clone(), 0));
                 if let (Type::BitField(all), Type::BitField(bits)) = (kind, new.ty) {
                     *all = all.start.min(bits.start)..all.end.max(bits.end);
@@ -56,6 +58,7 @@ impl Format {
         }
         Some(Self {
             len: text.len(),
+            has_cbor_hint,
             arguments: arguments.into_values().collect(),
         })
     }
@@ -89,6 +92,7 @@ impl Bounds {
             rest: bytes,
             budget: MAX_COST,
             depth: 0,
+            may_be_cbor: false,
         };
         let message = walk.entry()?;
         if self.timestamp.is_some() {
@@ -105,6 +109,8 @@ struct Walk<'a> {
     rest: &'a [u8],
     budget: usize,
     depth: usize,
+    /// A hint holds for nested values too.
+    may_be_cbor: bool,
 }
 
 impl<'a> Walk<'a> {
@@ -150,6 +156,7 @@ impl<'a> Walk<'a> {
         let format = format.filter(|_| self.depth < MAX_DEPTH);
         let format = format.ok_or(Unfit::NoFrame)?;
         self.spend(VALUE_COST + format.len, uses)?;
+        self.may_be_cbor |= format.has_cbor_hint;
         self.depth += 1;
         for (kind, times) in &format.arguments {
             self.argument(kind, uses.saturating_mul(*times))?;
@@ -192,6 +199,42 @@ impl<'a> Walk<'a> {
             }
         };
         self.spend(len, uses)?;
-        self.take(len).map(drop)
+        let bytes = self.take(len)?;
+        if self.may_be_cbor && cbor_is_too_deep(bytes) {
+            return Err(Unfit::NoFrame);
+        }
+        Ok(())
     }
+}
+
+/// The decoder's CBOR parser recurses with no limit. Past a malformed item, where it stops, this
+/// may say anything.
+fn cbor_is_too_deep(mut bytes: &[u8]) -> bool {
+    // How many items each open array, map or tag has still to come.
+    let mut open = Vec::<usize>::new();
+    while let Some(&head) = bytes.split_off_first() {
+        let (major, info) = (head >> 5, usize::from(head & 31));
+        let count = match info {
+            24..28 => (bytes.split_off(..1 << (info - 24)).into_iter().flatten())
+                .fold(0, |count, &byte| count << 8 | usize::from(byte)),
+            _ => info,
+        };
+        if let Some(left) = open.last_mut() {
+            *left = if head == 0xff { 0 } else { *left - 1 };
+        }
+        match (major, info) {
+            // Of no stated length: 0xff ends it.
+            (2..=5, 31) => open.push(usize::MAX),
+            (2 | 3, _) => bytes = bytes.get(count..).unwrap_or_default(),
+            (4, _) => open.push(count),
+            (5, _) => open.push(count.saturating_mul(2)),
+            (6, _) => open.push(1),
+            _ => {}
+        }
+        if open.len() > MAX_DEPTH {
+            return true;
+        }
+        while open.pop_if(|left| *left == 0).is_some() {}
+    }
+    false
 }

@@ -1,6 +1,9 @@
 //! defmt frames, turned back into lines.
 
+use std::cell::Cell;
+use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
@@ -10,6 +13,8 @@ use object::Object;
 use super::log_bounds::{Bounds, Unfit};
 use super::symbols::short_path;
 use crate::console::Console;
+
+const UNPRINTABLE: &str = "[a value is out of range for its format]";
 
 /// A kernel's format strings, and where each stands in its source.
 pub(super) struct LogTable {
@@ -63,19 +68,36 @@ impl LogTable {
 
     pub(super) fn decode(&self, bytes: &[u8]) -> Option<Log> {
         let measured = self.bounds.measure(bytes).ok()?;
-        let decode = || {
-            let (frame, _) = self.table.decode(&bytes[..measured]).ok()?;
-            let location = self.locations.get(&frame.index());
-            Some(Log {
-                level: frame.level().map(|level| level.as_str()),
-                timestamp: frame.display_timestamp().map(|time| time.to_string()),
-                message: frame.display_message().to_string(),
-                location: location.map(|at| format!("{}:{}", short_path(&at.file), at.line)),
-            })
-        };
-        // The decoder panics on some arguments that are out of range.
-        panic::catch_unwind(AssertUnwindSafe(decode)).ok()?
+        let (frame, _) = quietly(|| self.table.decode(&bytes[..measured]))?.ok()?;
+        let text =
+            |text: &dyn Display| quietly(|| text.to_string()).unwrap_or_else(|| UNPRINTABLE.into());
+        let location = self.locations.get(&frame.index());
+        Some(Log {
+            level: frame.level().map(|level| level.as_str()),
+            timestamp: frame.display_timestamp().map(|time| text(&time)),
+            message: text(&frame.display_message()),
+            location: location.map(|at| format!("{}:{}", short_path(&at.file), at.line)),
+        })
     }
+}
+
+/// Calls defmt's decoder, which panics on some values, such as a date after the year 9999. That is
+/// the guest's doing, so it gives `None` and prints nothing.
+fn quietly<T>(call: impl FnOnce() -> T) -> Option<T> {
+    thread_local!(static IS_QUIET: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !IS_QUIET.get() {
+                usual(info);
+            }
+        }));
+    });
+    IS_QUIET.set(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(call));
+    IS_QUIET.set(false);
+    result.ok()
 }
 
 /// One log statement.
@@ -171,6 +193,22 @@ mod tests {
     fn a_slice_as_long_as_a_frame_can_carry_is_read() {
         let frame = [&[1, 0, 0, 0x3f, 0, 0, 10, 0][..], &[1; 0x3f00]].concat();
         assert_eq!(message(&frame).unwrap().len(), 3 * 0x3f00);
+    }
+
+    #[test]
+    fn cbor_that_nests_without_end_is_no_frame() {
+        let cbor = |bytes: &[u8]| {
+            message(&[&[15, 0][..], &(bytes.len() as u32).to_le_bytes(), bytes].concat())
+        };
+        assert_eq!(cbor(&[0x82, 1, 2]).unwrap(), "[1, 2]");
+        // Neither many items nor the contents of a string are depth.
+        assert!(cbor(&[0x9f, 0x81, 0, 0xff].repeat(100)).is_some());
+        assert!(cbor(&[&[0x58, 200][..], &[0x81; 200]].concat()).is_some());
+        // Arrays, maps and tags.
+        for head in [0x81, 0x9f, 0xa1, 0xc1] {
+            assert!(cbor(&[&[head; 64][..], &[0; 65]].concat()).is_some());
+            assert_eq!(cbor(&[head; 16_000]), None);
+        }
     }
 
     #[test]

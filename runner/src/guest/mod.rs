@@ -62,13 +62,13 @@ pub(crate) struct Guest {
 }
 
 impl Guest {
-    /// Boots the kernel, and runs it to its end.
+    /// Boots the kernel with these `words` on its command line, and runs it to its end.
     ///
     /// An error from `listener` stops the guest and fails it. An error from here means that the
     /// kernel never ran.
     pub(crate) fn boot(
         &self,
-        command_line: &str,
+        words: &str,
         timeout: Duration,
         mut listener: impl FnMut(Event<'_>) -> Result<()>,
     ) -> Result<Verdict> {
@@ -78,11 +78,16 @@ impl Guest {
         let resets = (passed_status == 0 && kernel.image.is_for_pc()).then(ResetLog::new);
         let resets = resets.transpose()?;
 
+        let command_line = self.launch.command_line(words);
         let mut arguments: Vec<OsString> = Vec::new();
         arguments.extend(machine.qemu_arguments().into_iter().map(Into::into));
-        arguments.extend(kernel.image.qemu_arguments(command_line));
+        arguments.extend(kernel.image.qemu_arguments(&command_line));
         arguments.extend(resets.iter().flat_map(ResetLog::qemu_arguments));
         arguments.extend(self.launch.qemu_arguments().into_iter().map(Into::into));
+        if self.launch.sets(&["-append"]) {
+            // QEMU keeps only the last.
+            arguments.extend(["-append".into(), command_line.into()]);
+        }
 
         let deadline = (!machine.gdb).then_some(timeout);
         let mut qemu = Qemu::start(

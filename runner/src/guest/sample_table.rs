@@ -4,7 +4,7 @@ use defmt_decoder::{Encoding, Table};
 use serde_json::{Map, json};
 
 /// A string's index is its place here, from 1.
-const STRINGS: [(&str, &str); 14] = [
+const STRINGS: [(&str, &str); 15] = [
     ("Info", "{=[?]}"),
     ("Info", "{}"),
     (
@@ -25,6 +25,7 @@ const STRINGS: [(&str, &str); 14] = [
     ("Str", "interned"),
     ("Write", "({})"),
     ("Prim", "{=u64:us} {=f64} {=usize:?}"),
+    ("Info", "{=[u8]:cbor}"),
 ];
 
 pub(super) fn table(encoding: Encoding) -> Table {

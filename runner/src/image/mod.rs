@@ -2,7 +2,6 @@
 //!
 //! A file is known by its contents alone. QEMU tries to boot almost anything, and then hangs or
 //! blames something else, so each file that cannot work is refused here, with the cause.
-#![forbid(unsafe_code)]
 
 mod elf;
 mod multiboot;
@@ -19,9 +18,9 @@ use tempfile::{NamedTempFile, TempPath};
 
 use self::elf::{Cortex, Elf};
 use crate::board::{BOARDS, Board};
-use crate::console::size;
 use crate::launch::Launch;
 use crate::machine::Machine;
+use crate::units::size;
 
 /// How much of a file that is not ELF is searched for a kernel's marks.
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;

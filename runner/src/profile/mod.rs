@@ -24,10 +24,10 @@ use self::calls::Calls;
 use crate::guest::{RawRecord, Symbols};
 
 /// How many addresses, over all distinct stacks, the runner keeps of one profile.
-const MOST_ADDRESSES: usize = 16 << 20;
+const MAX_ADDRESSES: usize = 16 << 20;
 /// What a stack takes beyond its addresses, counted as so many more.
 const STACK_OVERHEAD: usize = 12;
-const MOST_CPUS: usize = 4096;
+const MAX_CPUS: usize = 4096;
 
 /// The samples of each stack, by its CPU and its addresses, innermost first.
 type Stacks = BTreeMap<(u32, Vec<u64>), u64>;
@@ -85,7 +85,7 @@ impl Collector {
             return Ok(Some(self.finish(summary)));
         }
         ensure!(
-            self.addresses <= MOST_ADDRESSES && self.cpus.len() <= MOST_CPUS,
+            self.addresses <= MAX_ADDRESSES && self.cpus.len() <= MAX_CPUS,
             "the kernel's profile is larger than the runner keeps"
         );
         Ok(None)

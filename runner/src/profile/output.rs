@@ -1,16 +1,14 @@
 //! What the user gets of a profile.
 
-use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::io;
 
 use serde_json::{Map, Value, json};
 
 use super::{Profile, Source, flame, pprof};
 use crate::console::{self, Console, inert};
-use crate::machine::{Accelerator, Machine};
+use crate::files;
+use crate::machine::Machine;
 
-/// Names the folder for the files. Unlike an option, it passes through `cargo run`.
-const FOLDER_VARIABLE: &str = "RUNHEAP_PROFILE_DIR";
 const TOP_FUNCTIONS: usize = 15;
 const NAME_COLUMNS: usize = 80;
 
@@ -18,31 +16,27 @@ impl Profile {
     /// Prints the profile, writes its files, and returns its JSON. A file that cannot be written
     /// gets a warning.
     pub(crate) fn publish(&self, machine: &Machine, console: Console) -> Value {
-        let emulated = machine.accel == Accelerator::Tcg;
+        let emulated = machine.is_emulated();
         let method = self.method(emulated);
         self.print(&method, console);
 
-        let folder = env::var_os(FOLDER_VARIABLE).filter(|folder| !folder.is_empty());
-        let folder = folder.map_or_else(|| self.kernel.with_file_name(""), PathBuf::from);
-        let mut files = Map::new();
+        let mut paths = Map::new();
         for (key, extension, bytes) in self.files(&method) {
-            let path = folder.join(format!("{}.{extension}", self.stem()));
-            match bytes.and_then(|bytes| write(&path, &bytes)) {
-                Ok(()) => {
+            let ending = format!("{}.{extension}", self.name());
+            let leave = || files::leave(&self.kernel, &ending, &bytes?);
+            match leave() {
+                Ok(path) => {
                     console.line(&format!("  {key:<11}  {}", path.display()));
-                    files.insert(key.into(), path.to_string_lossy().into());
+                    paths.insert(key.into(), path.to_string_lossy().into());
                 }
-                Err(error) => console::warning(&format!(
-                    "cannot write {}: {error}. {FOLDER_VARIABLE} names another folder",
-                    path.display()
-                )),
+                Err(error) => console::warning(&format!("{error:#}")),
             }
         }
         console.line("");
 
         let mut json = self.json();
         json["emulated"] = emulated.into();
-        json["files"] = files.into();
+        json["files"] = paths.into();
         json
     }
 
@@ -54,7 +48,7 @@ impl Profile {
         }
     }
 
-    fn stem(&self) -> String {
+    fn title(&self) -> String {
         let kernel = self.kernel.file_name().unwrap_or_default();
         format!("{}.{}", kernel.display(), self.name())
     }
@@ -79,7 +73,7 @@ impl Profile {
         } else {
             &folded
         };
-        let svg = flame::graph(drawn, &inert(&self.stem()), method);
+        let svg = flame::graph(drawn, &inert(&self.title()), method);
         vec![
             ("flame_graph", "svg", svg),
             ("folded", "folded", Ok(folded.into_bytes())),
@@ -156,11 +150,6 @@ impl Profile {
         }
         json
     }
-}
-
-fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    fs::create_dir_all(path.with_file_name(""))?;
-    fs::write(path, bytes)
 }
 
 /// A name that is too long for the table, without its middle.

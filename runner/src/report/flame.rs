@@ -10,10 +10,10 @@ use serde::Deserialize;
 use super::parts::{Section, Text, bar, count, first, share, sum};
 use super::saved::Run;
 
-const MOST_PROFILES: usize = 10;
-const MOST_DEPTH: usize = 200;
+const MAX_PROFILES: usize = 10;
+const MAX_DEPTH: usize = 200;
 /// When a graph would have more frames than this, its narrowest go.
-const MOST_FRAMES: usize = 5000;
+const MAX_FRAMES: usize = 5000;
 
 #[derive(Deserialize)]
 struct Profile {
@@ -55,7 +55,7 @@ pub(super) fn section(run: &Run<'_>) -> Result<Option<Section>> {
     let mut names: Vec<_> = run.scenes.keys().collect();
     names.retain(|name| name.split('-').next() == Some("profile"));
     names.sort_by_key(|name| name.len());
-    let (names, more) = first(&names, MOST_PROFILES, "profiles");
+    let (names, more) = first(&names, MAX_PROFILES, "profiles");
 
     let mut profiles = Vec::new();
     for name in names {
@@ -150,10 +150,10 @@ fn lay_out(stacks: &mut [Stack]) -> Vec<Frame> {
     stacks.sort_by(|a, b| a.frames.cmp(&b.frames));
     let mut frames = Vec::new();
     // In a row, no more frames than the limit can have this many samples each.
-    let least = sum(stacks.iter().map(|stack| stack.samples)).div_ceil(MOST_FRAMES as u64);
+    let least = sum(stacks.iter().map(|stack| stack.samples)).div_ceil(MAX_FRAMES as u64);
     add_callees(stacks, 0, 0, least.max(1), &mut frames);
     frames.sort_by_key(|frame| (u64::MAX - frame.samples, frame.depth));
-    frames.truncate(MOST_FRAMES);
+    frames.truncate(MAX_FRAMES);
     frames
 }
 
@@ -165,7 +165,7 @@ fn add_callees(stacks: &[Stack], depth: usize, mut left: u64, least: u64, frames
             return;
         };
         let function = alike[0].frames.get(depth);
-        if let Some(&function) = function.filter(|_| samples >= least && depth < MOST_DEPTH) {
+        if let Some(&function) = function.filter(|_| samples >= least && depth < MAX_DEPTH) {
             frames.push(Frame {
                 function,
                 depth,

@@ -9,12 +9,12 @@ use maud::{Markup, html};
 use runheap_guest::records::heap_map::{PAGE_BYTES, State};
 
 use super::parts::{Section, clip, count, first, share, sum};
-use crate::console::size;
 use crate::heap_maps::{HeapMap, Snapshot, letter};
+use crate::units::size;
 
-const MOST_HEAPS: usize = 20;
+const MAX_HEAPS: usize = 20;
 /// With more pages to a row than this, lines between them would hide them.
-const MOST_RULED_COLUMNS: u64 = 100;
+const MAX_RULED_COLUMNS: u64 = 100;
 
 /// Each state's name and meaning, in the legend's order.
 const STATES: [(State, &str, &str); 8] = [
@@ -137,7 +137,7 @@ fn wrapped(path: &mut String, places: Range<u64>, columns: u64) {
 }
 
 pub(super) fn section(maps: &[HeapMap]) -> Option<Section> {
-    let (maps, more) = first(maps, MOST_HEAPS, "heaps");
+    let (maps, more) = first(maps, MAX_HEAPS, "heaps");
     let body = html! { @for map in maps { @if let Some(map) = draw(map) { (map) } } (more) };
     Section::new("heap-map", "Heap map", body)
 }
@@ -176,7 +176,7 @@ fn draw(map: &HeapMap) -> Option<Markup> {
                             all
                         }) {}
                         (axis.paths(snapshot, |path, places| wrapped(path, places, columns)))
-                        @if columns <= MOST_RULED_COLUMNS { path.rules d=(rules(columns, rows)) {} }
+                        @if columns <= MAX_RULED_COLUMNS { path.rules d=(rules(columns, rows)) {} }
                     }
                     (legend(snapshot))
                 }

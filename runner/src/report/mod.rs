@@ -24,10 +24,7 @@ use anyhow::Result;
 pub(crate) use self::saved::{FORMAT, read};
 
 /// The report on the saved run in `bytes`.
-///
-/// # Errors
-/// If they are no saved run, or one that is cut short, too new or too large.
-pub fn draw(bytes: &[u8]) -> Result<String> {
+pub(crate) fn draw(bytes: &[u8]) -> Result<String> {
     let text = saved::decode(bytes)?;
     Ok(page::draw(&saved::Run::parse(&text)?)?.into_string())
 }

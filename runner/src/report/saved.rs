@@ -12,13 +12,13 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::parts::{Text, clip};
-use crate::console::size;
-use crate::heap_maps::{HeapMap, MOST_SNAPSHOTS, MOST_STRETCHES};
+use crate::heap_maps::{HeapMap, MAX_SNAPSHOTS, MAX_STRETCHES};
+use crate::units::size;
 
 /// The newest format. It goes up only if a key changes its meaning.
 pub(crate) const FORMAT: u64 = 1;
-pub(super) const MOST_BYTES: u64 = 64 << 20;
-const MOST_SCENES: usize = 1000;
+pub(super) const MAX_BYTES: u64 = 64 << 20;
+const MAX_SCENES: usize = 1000;
 
 const CUT_SHORT: &str = "it is cut short";
 const HOW_TO_SAVE: &str = "`runheap --json > run.json` saves a run";
@@ -40,15 +40,15 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     let file = File::open(path)?;
     check_size(file.metadata()?.len())?;
     let mut bytes = Vec::new();
-    file.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+    file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 fn check_size(bytes: u64) -> Result<()> {
     ensure!(
-        bytes <= MOST_BYTES,
+        bytes <= MAX_BYTES,
         "it is larger than {}, the limit for a saved run",
-        size(MOST_BYTES)
+        size(MAX_BYTES)
     );
     Ok(())
 }
@@ -112,9 +112,9 @@ impl<'a> Run<'a> {
         let areas = snapshots().flat_map(|snapshot| &snapshot.areas);
         let stretches = areas.map(|area| 1 + area.stretches.len()).sum();
         for (count, most, what) in [
-            (self.scenes.len(), MOST_SCENES, "scenes"),
-            (snapshots().count(), MOST_SNAPSHOTS, "snapshots of heaps"),
-            (stretches, MOST_STRETCHES, "stretches of pages"),
+            (self.scenes.len(), MAX_SCENES, "scenes"),
+            (snapshots().count(), MAX_SNAPSHOTS, "snapshots of heaps"),
+            (stretches, MAX_STRETCHES, "stretches of pages"),
         ] {
             ensure!(count <= most, "it has {count} {what}; the limit is {most}");
         }

@@ -4,7 +4,7 @@ use maud::html;
 use serde::Deserialize;
 
 use super::parts::{Section, Text, bar, count, figures, first};
-use crate::console::size;
+use crate::units::size;
 
 #[derive(Deserialize)]
 pub(super) struct Workloads {
@@ -29,7 +29,7 @@ struct Heap {
 }
 
 pub(super) fn workloads(Workloads { workloads, heap }: Workloads) -> Option<Section> {
-    let (rows, more) = first(&workloads, 100, "programs");
+    let (rows, more) = first(&workloads, 100, "workloads");
     let body = html! {
         div.card {
             (figures(&[
@@ -39,7 +39,7 @@ pub(super) fn workloads(Workloads { workloads, heap }: Workloads) -> Option<Sect
                 (count(heap.failures), "failed requests"),
             ]))
             table {
-                tr { th { "program" } th { "answer" } th.n { "allocations" } th.n { "leaked" } }
+                tr { th { "workload" } th { "answer" } th.n { "allocations" } th.n { "leaked" } }
                 @for row in rows {
                     tr {
                         td { (row.name) }

@@ -6,11 +6,12 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::parts::{Section, Text, bar, count, first, share};
-use crate::console::{inert, size};
+use crate::console::inert;
+use crate::units::{short_size, size};
 
-const MOST_TABLES: usize = 50;
-const MOST_ROWS: usize = 100;
-const MOST_SLOTS: usize = 32;
+const MAX_TABLES: usize = 50;
+const MAX_ROWS: usize = 100;
+const MAX_SLOTS: usize = 32;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -87,12 +88,7 @@ struct Slots {
 
 impl Slots {
     fn new<'a>(start: u32, rows: impl Iterator<Item = &'a Vec<u64>> + Clone) -> Self {
-        let width = rows
-            .clone()
-            .map(Vec::len)
-            .max()
-            .unwrap_or(0)
-            .min(MOST_SLOTS);
+        let width = rows.clone().map(Vec::len).max().unwrap_or(0).min(MAX_SLOTS);
         let is_used = |slot: &usize| rows.clone().any(|row| row.get(*slot) > Some(&0));
         let (low, high) = ((0..width).find(is_used), (0..width).rfind(is_used));
         Self {
@@ -111,8 +107,8 @@ impl Slots {
         html! { @for slot in self.used.clone() {
             th.slot {
                 @match slot {
-                    0 if self.width > 1 => { "<" (short(self.start)) }
-                    _ => { (short(self.least(slot))) @if slot + 1 == self.width { "+" } }
+                    0 if self.width > 1 => { "<" (short_size(self.start)) }
+                    _ => { (short_size(self.least(slot))) @if slot + 1 == self.width { "+" } }
                 }
             }
         } }
@@ -131,11 +127,6 @@ impl Slots {
     }
 }
 
-/// A size such as `16K`.
-fn short(bytes: u64) -> String {
-    size(bytes).trim_end_matches(['i', 'B']).replace(' ', "")
-}
-
 fn holder(name: &Text, kind: &Text, site: Option<&Site>) -> Markup {
     html! { td.name {
         b { (name) } " " span.note { (kind) }
@@ -151,8 +142,8 @@ fn holder(name: &Text, kind: &Text, site: Option<&Site>) -> Markup {
 }
 
 pub(super) fn holders(tables: &Tables) -> Option<Section> {
-    let (tables_shown, more_tables) = first(&tables.histograms, MOST_TABLES, "tables");
-    let (differences, more_differences) = first(&tables.differences, MOST_TABLES, "differences");
+    let (tables_shown, more_tables) = first(&tables.histograms, MAX_TABLES, "tables");
+    let (differences, more_differences) = first(&tables.differences, MAX_TABLES, "differences");
     let body = html! {
         @if !tables_shown.is_empty() {
             p.note {
@@ -172,7 +163,7 @@ pub(super) fn holders(tables: &Tables) -> Option<Section> {
 }
 
 fn histograms(table: &Histograms) -> Markup {
-    let (groups, more) = first(&table.groups, MOST_ROWS, "rows");
+    let (groups, more) = first(&table.groups, MAX_ROWS, "rows");
     let slots = Slots::new(table.start, groups.iter().map(|group| &group.counts));
     let most = groups.iter().map(|group| group.bytes).max().unwrap_or(0);
     html! { div.card {
@@ -197,7 +188,7 @@ fn histograms(table: &Histograms) -> Markup {
 }
 
 fn difference(table: &Difference) -> Markup {
-    let (changes, more) = first(&table.changes, MOST_ROWS, "rows");
+    let (changes, more) = first(&table.changes, MAX_ROWS, "rows");
     let most = changes.iter().map(|it| it.bytes.unsigned_abs()).max();
     let signed = |change: i64, show: fn(u64) -> String| {
         let sign = ["−", "", "+"][(change.signum() + 1) as usize];
@@ -222,7 +213,7 @@ fn difference(table: &Difference) -> Markup {
 }
 
 pub(super) fn free_runs(tables: &Tables) -> Option<Section> {
-    let (heaps, more) = first(&tables.heaps, MOST_TABLES, "tables");
+    let (heaps, more) = first(&tables.heaps, MAX_TABLES, "tables");
     let body = html! {
         @if !heaps.is_empty() {
             p.note {
@@ -237,7 +228,7 @@ pub(super) fn free_runs(tables: &Tables) -> Option<Section> {
 }
 
 fn chunks(table: &Chunks) -> Markup {
-    let (chunks, more) = first(&table.chunks, MOST_ROWS, "chunks");
+    let (chunks, more) = first(&table.chunks, MAX_ROWS, "chunks");
     let slots = Slots::new(table.start, chunks.iter().map(|chunk| &chunk.counts));
     html! { div.card {
         h3 { (table.title) }

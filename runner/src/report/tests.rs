@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::draw;
-use super::saved::MOST_BYTES;
+use super::saved::MAX_BYTES;
 
 fn small_run() -> Value {
     let row = json!({"name": "größe 🦀", "runheap_nanos": 2_000_000, "linked_list_allocator_nanos": 5_000_000});
@@ -87,7 +87,7 @@ fn what_is_no_saved_run_is_refused_with_the_cause() {
 
 #[test]
 fn a_run_beyond_a_limit_is_refused() {
-    assert_refused(vec![0; MOST_BYTES as usize + 1], "larger than 64 MiB");
+    assert_refused(vec![0; MAX_BYTES as usize + 1], "larger than 64 MiB");
 
     let mut run = small_run();
     let area = json!({"address": "0x0", "pages": vec!["1b"; 500_000].join(" ")});
@@ -113,6 +113,20 @@ fn only_the_scenes_of_the_run_get_sections() {
     let page = page(&small_run());
     assert_eq!(page.matches("<section").count(), 1);
     assert!(page.contains("größe 🦀") && page.contains("2.5×"));
+}
+
+#[test]
+fn a_working_sets_times_count_the_ticks_that_were_skipped() {
+    let level = json!({"snapshots_per_step": 4, "overwritten_steps": 0, "bytes": [64]});
+    let report = json!({
+        "name": "", "unit_bytes": 64, "total_bytes": 64, "written_bytes": 0, "complete": true,
+        "snapshots": 5, "skipped_ticks": 10, "period_nanos": 1_000_000,
+        "levels": [level], "origins": [],
+    });
+    let mut run = small_run();
+    run["scenes"]["working-set"] = json!({"reports": [report]});
+    let page = page(&run);
+    assert!(page.contains("over 15 ms") && page.contains("<td>12 ms"));
 }
 
 #[test]

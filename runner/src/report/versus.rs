@@ -4,6 +4,7 @@ use maud::html;
 use serde::Deserialize;
 
 use super::parts::{Section, Text, bar, first};
+use crate::units::millis;
 
 #[derive(Deserialize)]
 pub(super) struct Versus {
@@ -20,22 +21,21 @@ struct Row {
 }
 
 pub(super) fn section(versus: Versus) -> Option<Section> {
-    let (rows, more) = first(&versus.workloads, 100, "programs");
+    let (rows, more) = first(&versus.workloads, 100, "workloads");
     let times = |row: &Row| [row.runheap_nanos, row.linked_list_allocator_nanos];
     let longest = rows.iter().flat_map(times).max()?;
-    let millis = |nanos: u64| format!("{:.1} ms", nanos as f64 / 1e6);
     let body = html! {
         p.note {
             "Times of whole programs, the best of " (versus.rounds) " rounds. Shorter is better."
         }
         @if versus.emulated {
             p.caution {
-                "These times are emulated. For real ones, use " code { "--accel" } " or "
+                "These times are emulated. For real ones, use " code { "--accel kvm" } " or "
                 code { "cargo bench" } "."
             }
         }
         div.card { table {
-            tr { th { "program" } th { "allocator" } th.wide {} th.n { "time" } th.n { "speed-up" } }
+            tr { th { "workload" } th { "allocator" } th.wide {} th.n { "time" } th.n { "speed-up" } }
             @for row in rows {
                 @let [ours, theirs] = times(row);
                 tr {

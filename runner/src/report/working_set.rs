@@ -4,13 +4,13 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::parts::{Section, Text, bar, count, figures, first, share};
-use crate::console::size;
-use crate::working_set::Mode;
+use crate::units::size;
+use crate::working_set::{Mode, Pace};
 
-const MOST_REPORTS: usize = 20;
-const MOST_LEVELS: usize = 16;
+const MAX_REPORTS: usize = 20;
+const MAX_LEVELS: usize = 16;
 /// A level with more steps than this shows the greatest of each few.
-const MOST_STEPS: usize = 1000;
+const MAX_STEPS: usize = 1000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -35,6 +35,7 @@ struct Report {
     written_bytes: u64,
     complete: bool,
     snapshots: u64,
+    skipped_ticks: u64,
     period_nanos: Option<u64>,
     levels: Vec<Level>,
     origins: Vec<Origin>,
@@ -55,7 +56,7 @@ struct Origin {
 }
 
 pub(super) fn section(scene: WorkingSet) -> Option<Section> {
-    let (reports, more_reports) = first(&scene.reports, MOST_REPORTS, "measurements");
+    let (reports, more_reports) = first(&scene.reports, MAX_REPORTS, "measurements");
     let (phases, more_phases) = first(&scene.phases, 100, "phases");
     let body = html! {
         @if scene.emulated && !reports.is_empty() {
@@ -83,7 +84,7 @@ pub(super) fn section(scene: WorkingSet) -> Option<Section> {
 
 fn draw(report: &Report) -> Markup {
     let levels = report.levels.iter().filter(|level| !level.bytes.is_empty());
-    let levels: Vec<_> = levels.take(MOST_LEVELS).collect();
+    let levels: Vec<_> = levels.take(MAX_LEVELS).collect();
     let units = Mode::of(report.unit_bytes).units();
     html! { div.card {
         h3 { (report.name) span.note { ", in " (units) } }
@@ -102,20 +103,20 @@ fn draw(report: &Report) -> Markup {
 fn over_time(report: &Report, levels: &[&Level]) -> Markup {
     let peak = |level: &Level| level.bytes.iter().copied().max().unwrap_or(0);
     let most = levels.iter().map(|level| peak(level)).max().unwrap_or(0);
-    let span = |snapshots: u64| match report.period_nanos {
-        Some(nanos) => duration(nanos as f64 * snapshots as f64),
-        None if snapshots == 1 => "1 snapshot".into(),
-        None => format!("{} snapshots", count(snapshots)),
+    let pace = Pace {
+        snapshots: report.snapshots,
+        skipped_ticks: report.skipped_ticks,
+        period_nanos: report.period_nanos,
     };
     html! { table {
         tr {
             th { "window" }
-            th.widest { "touched in each window, over " (span(report.snapshots)) }
+            th.widest { "touched in each window, over " (pace.span(report.snapshots)) }
             th.n { "peak" }
         }
         @for level in levels {
             tr {
-                td { (span(level.snapshots_per_step)) }
+                td { (pace.span(level.snapshots_per_step)) }
                 td { svg.strip viewBox="0 0 100 100" preserveAspectRatio="none"
                     role="img" aria-label="Bytes touched in each window"
                 {
@@ -133,19 +134,12 @@ fn outline(level: &Level, snapshots: u64, most: u64) -> String {
         let step = level.overwritten_steps.saturating_add(step as u64);
         share(step.saturating_mul(level.snapshots_per_step), snapshots)
     };
-    let few = level.bytes.len().div_ceil(MOST_STEPS);
+    let few = level.bytes.len().div_ceil(MAX_STEPS);
     let steps = level.bytes.chunks(few).enumerate().map(|(index, bytes)| {
         let height = share(bytes.iter().copied().max().unwrap_or(0), most);
         format!("V{:.1}H{:.2}", 100.0 - height, x(index * few + bytes.len()))
     });
     format!("M{:.2} 100{}V100z", x(0), steps.collect::<String>())
-}
-
-fn duration(nanos: f64) -> String {
-    let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
-    let unit = units.into_iter().find(|(length, _)| nanos >= *length);
-    let (length, unit) = unit.unwrap_or((1.0, "ns"));
-    format!("{} {unit}", (nanos / length * 10.0).round() / 10.0)
 }
 
 fn origins(origins: &[Origin]) -> Markup {
@@ -159,7 +153,7 @@ fn origins(origins: &[Origin]) -> Markup {
                     td.name {
                         @match &origin.origin {
                             Some(name) => b { (name) },
-                            None => span.note { "no origin" },
+                            None => span.note { "unattributed" },
                         }
                     }
                     td.n { (size(origin.held_bytes)) }

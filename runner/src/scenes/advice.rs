@@ -5,14 +5,17 @@ use runheap_guest::records::advice::{Cache, Checkpoint, Pages};
 use serde_json::json;
 
 use super::{Outcome, Scene, View};
+use crate::board::Need;
 use crate::console::Console;
 use crate::guest::RawRecord;
 use crate::machine::Machine;
+use crate::units::size;
 
 pub(super) const SCENE: Scene = Scene {
     name: "advice",
     about: "idle pages go back to the kernel and the host",
-    view: || Box::<Advice>::default(),
+    need: Some(Need::Paging),
+    view: |_| Box::<Advice>::default(),
 };
 
 #[derive(Default)]
@@ -21,10 +24,6 @@ struct Advice {
     resident: [Option<u64>; 3],
     pages: Option<Pages>,
     cache: Option<Cache>,
-}
-
-fn mebibytes(bytes: u64) -> String {
-    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
 impl View for Advice {
@@ -70,11 +69,11 @@ impl View for Advice {
 
 fn show(pages: &Pages, cache: &Cache, resident: [Option<u64>; 3], console: Console) {
     let steps = [
-        format!("filled {}", mebibytes(pages.freed_bytes)),
-        format!("freed it; {} volatile", mebibytes(pages.volatile_bytes)),
-        format!("used {} again", mebibytes(pages.refaulted_bytes)),
+        format!("filled {}", size(pages.freed_bytes)),
+        format!("freed it; {} volatile", size(pages.volatile_bytes)),
+        format!("used {} again", size(pages.refaulted_bytes)),
     ];
-    let row = |(step, bytes): (_, Option<u64>)| [step, bytes.map_or("unknown".into(), mebibytes)];
+    let row = |(step, bytes): (_, Option<u64>)| [step, bytes.map_or("unknown".into(), size)];
     let rows: Vec<_> = steps.into_iter().zip(resident).map(row).collect();
     console.table(["the kernel", "QEMU's resident size"], &rows);
 
@@ -82,19 +81,19 @@ fn show(pages: &Pages, cache: &Cache, resident: [Option<u64>; 3], console: Conso
         (None, _) => "  With no balloon, the host was not told.".into(),
         (Some(_), [Some(before), Some(after), _]) => {
             let share = 100.0 * before.saturating_sub(after) as f64 / pages.freed_bytes as f64;
-            format!("  {share:.1}% of the freed bytes left the host, through virtio-balloon.")
+            format!("  Through virtio-balloon, QEMU shrank by {share:.0}% of the freed bytes.")
         }
-        (Some(bytes), _) => format!("  The host was told of {}.", mebibytes(bytes)),
+        (Some(bytes), _) => format!("  The host was told of {}.", size(bytes)),
     });
     console.line(&format!(
         "  In between, frames ran out, and the kernel took {} of them from volatile pages.",
-        mebibytes(pages.reclaimed_bytes)
+        size(pages.reclaimed_bytes)
     ));
     console.line(&format!(
         "  A purgeable cache made room for {}: {} of its {} buffers of {} survived.",
-        mebibytes(cache.pressure_bytes),
+        size(cache.pressure_bytes),
         cache.survivors,
         cache.buffers,
-        mebibytes(cache.buffer_bytes)
+        size(cache.buffer_bytes)
     ));
 }

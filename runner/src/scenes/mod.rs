@@ -1,7 +1,6 @@
 //! The demo's scenes, as the runner shows them. Each has a namesake in `kernel-demo`.
 
 mod advice;
-mod needs;
 mod pmu;
 mod pools;
 mod profile;
@@ -11,18 +10,30 @@ mod versus;
 pub(crate) mod working_set;
 mod workloads;
 
+use std::path::Path;
+
 use anyhow::Result;
 use serde_json::Value;
 
-pub(crate) use self::needs::Need;
+use crate::board::{Board, Need};
 use crate::console::Console;
-use crate::guest::{Guest, RawRecord};
+use crate::guest::RawRecord;
 use crate::machine::Machine;
 
 pub(crate) struct Scene {
     pub(crate) name: &'static str,
     pub(crate) about: &'static str,
-    pub(crate) view: fn() -> Box<dyn View>,
+    need: Option<Need>,
+    /// Takes the kernel's file, for its symbols.
+    pub(crate) view: fn(&Path) -> Box<dyn View>,
+}
+
+impl Scene {
+    /// Why the scene cannot run on `board`, if it cannot.
+    pub(crate) fn misfit(&self, board: &Board) -> Option<&'static str> {
+        let lacking = self.need.filter(|need| !board.has.contains(need));
+        lacking.map(Need::reason)
+    }
 }
 
 pub(crate) const SCENES: &[Scene] = &[
@@ -39,9 +50,6 @@ pub(crate) const SCENES: &[Scene] = &[
 
 /// Gathers the records of one scene.
 pub(crate) trait View {
-    /// Comes before any record, for a view that needs the kernel's symbols.
-    fn begin(&mut self, _: &Guest) {}
-
     /// Takes a record, and ignores one of a kind that it does not know.
     fn record(&mut self, record: &RawRecord<'_>) -> Result<()>;
 

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Outcome, Scene, View};
+use crate::board::Need;
 use crate::console::Console;
 use crate::guest::RawRecord;
 use crate::machine::Machine;
@@ -13,7 +14,8 @@ use crate::machine::Machine;
 pub(super) const SCENE: Scene = Scene {
     name: "pmu",
     about: "each CPU's performance counters, and whether they work",
-    view: || Box::<Pmu>::default(),
+    need: Some(Need::Counters),
+    view: |_| Box::<Pmu>::default(),
 };
 
 #[derive(Default)]

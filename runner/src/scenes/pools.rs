@@ -6,14 +6,17 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Outcome, Scene, View};
-use crate::console::{Console, size};
+use crate::board::Need;
+use crate::console::Console;
 use crate::guest::RawRecord;
-use crate::machine::{Accelerator, Machine};
+use crate::machine::Machine;
+use crate::units::{millis, size};
 
 pub(super) const SCENE: Scene = Scene {
     name: "pools",
     about: "a directory tree built and dropped, on the heap and in a bump pool",
-    view: || Box::<Pools>::default(),
+    need: Some(Need::Pc),
+    view: |_| Box::<Pools>::default(),
 };
 
 #[derive(Default)]
@@ -67,13 +70,13 @@ impl View for Pools {
 
     fn finish(self: Box<Self>, machine: &Machine, console: Console) -> Result<Outcome> {
         let pool = self.pool.context("the kernel sent no pool statistics")?;
-        let emulated = machine.accel == Accelerator::Tcg;
+        let emulated = machine.is_emulated();
 
         let cells = |row: &BuildRow| {
             [
                 row.name.clone(),
                 row.heap_allocations.to_string(),
-                format!("{:.2} ms", row.nanos as f64 / 1e6),
+                millis(row.nanos),
                 size(row.leaked_bytes),
             ]
         };
@@ -81,7 +84,7 @@ impl View for Pools {
         let time = if emulated { "emulated time" } else { "time" };
         console.table(["built in", "heap allocations", time, "leaked"], &rows);
         console.line(&format!(
-            "  The pool held {} in {} blocks, of {} in all. Its trace:\n",
+            "  The pool held {} in {} blocks, of {} in all. Its trace:",
             size(pool.used_bytes),
             pool.blocks,
             size(pool.reserved_bytes),

@@ -5,6 +5,7 @@ use runheap_guest::records::smp::{Audit, CpuWork};
 use serde_json::json;
 
 use super::{Outcome, Scene, View};
+use crate::board::Need;
 use crate::console::Console;
 use crate::guest::RawRecord;
 use crate::machine::Machine;
@@ -12,7 +13,8 @@ use crate::machine::Machine;
 pub(super) const SCENE: Scene = Scene {
     name: "smp",
     about: "all CPUs allocate, free each other's blocks, and allocate in interrupts",
-    view: || Box::<Smp>::default(),
+    need: Some(Need::SeveralCpus),
+    view: |_| Box::<Smp>::default(),
 };
 
 #[derive(Default)]
@@ -34,7 +36,7 @@ impl View for Smp {
         let audit = self.audit.context("the kernel sent no audit")?;
         let cells = |work: &CpuWork| {
             [
-                work.cpu.into(),
+                work.id.into(),
                 work.operations,
                 work.foreign_frees,
                 work.interrupt_allocations,

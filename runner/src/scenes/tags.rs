@@ -4,30 +4,29 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::{Outcome, Scene, View};
-use crate::console::{Console, size};
-use crate::guest::{Guest, RawRecord};
+use crate::board::Need;
+use crate::console::Console;
+use crate::guest::RawRecord;
 use crate::machine::Machine;
 use crate::tags::Collector;
+use crate::units::size;
 
 pub(super) const SCENE: Scene = Scene {
     name: "tags",
     about: "who holds the memory, and which line leaks it",
-    view: || Box::new(Tags(None)),
+    need: Some(Need::Pc),
+    view: |kernel| Box::new(Tags(Collector::new(kernel))),
 };
 
-struct Tags(Option<Collector>);
+struct Tags(Collector);
 
 impl View for Tags {
-    fn begin(&mut self, guest: &Guest) {
-        self.0 = Some(Collector::new(guest.kernel.path()));
-    }
-
     fn record(&mut self, record: &RawRecord<'_>) -> Result<()> {
-        (self.0.as_mut()).map_or(Ok(()), |collector| collector.record(record, None))
+        self.0.record(record, None)
     }
 
     fn finish(self: Box<Self>, _: &Machine, console: Console) -> Result<Outcome> {
-        let tables = self.0.context("the scene never began")?.tables;
+        let tables = self.0.tables;
         ensure!(
             !tables.histograms.is_empty(),
             "the kernel sent no histograms"

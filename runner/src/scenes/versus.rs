@@ -6,14 +6,17 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Outcome, Scene, View};
+use crate::board::Need;
 use crate::console::Console;
 use crate::guest::RawRecord;
-use crate::machine::{Accelerator, Machine};
+use crate::machine::Machine;
+use crate::units::millis;
 
 pub(super) const SCENE: Scene = Scene {
     name: "versus",
     about: "the same programs on runheap and on linked_list_allocator",
-    view: || Box::<Versus>::default(),
+    need: Some(Need::CompareAndSwap),
+    view: |_| Box::<Versus>::default(),
 };
 
 #[derive(Default)]
@@ -46,15 +49,9 @@ impl View for Versus {
         ensure!(!self.rows.is_empty(), "the kernel timed no workload");
 
         let cells = |row: &Row| {
-            let [ours, theirs] =
-                [row.runheap_nanos, row.linked_list_allocator_nanos].map(|time| time as f64 / 1e6);
-            let ratio = format!("{:.1}x", theirs / ours);
-            [
-                row.name.clone(),
-                format!("{ours:.1} ms"),
-                format!("{theirs:.1} ms"),
-                ratio,
-            ]
+            let (ours, theirs) = (row.runheap_nanos, row.linked_list_allocator_nanos);
+            let ratio = format!("{:.1}x", theirs as f64 / ours as f64);
+            [row.name.clone(), millis(ours), millis(theirs), ratio]
         };
         let rows: Vec<_> = self.rows.iter().map(cells).collect();
         console.table(
@@ -69,10 +66,11 @@ impl View for Versus {
         console
             .line("  runheap is an SmpHeap: it masks interrupts, and locks only on a cache miss.");
         console.line("  linked_list_allocator takes a spin lock, and does not mask interrupts.");
-        let emulated = machine.accel == Accelerator::Tcg;
+        let emulated = machine.is_emulated();
         if emulated {
-            console
-                .line("  These times are emulated. For real ones, use --accel or `cargo bench`.");
+            console.line(
+                "  These times are emulated. For real ones, use `--accel kvm` or `cargo bench`.",
+            );
         }
         console.line("");
 

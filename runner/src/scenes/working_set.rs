@@ -7,15 +7,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Outcome, Scene, View};
-use crate::console::{Console, size};
+use crate::board::Need;
+use crate::console::Console;
 use crate::guest::RawRecord;
-use crate::machine::{Accelerator, Machine};
+use crate::machine::Machine;
+use crate::units::{millis, size};
 use crate::working_set::{Collector, Mode, NAME, Report};
 
 pub(crate) const SCENE: Scene = Scene {
     name: NAME,
     about: "how many pages and cache lines are really touched, and who holds cold memory",
-    view: || Box::<WorkingSet>::default(),
+    need: Some(Need::Paging),
+    view: |_| Box::<WorkingSet>::default(),
 };
 
 /// How far from the truth a phase may be.
@@ -74,7 +77,7 @@ impl View for WorkingSet {
 
     fn finish(self: Box<Self>, machine: &Machine, console: Console) -> Result<Outcome> {
         let saved = Saved {
-            emulated: machine.accel == Accelerator::Tcg,
+            emulated: machine.is_emulated(),
             reports: self.collector.reports,
             ..self.saved
         };
@@ -142,7 +145,7 @@ pub(crate) fn join(pages: Value, lines: Value, console: Console) -> Result<Value
     let row = |(name, nanos): (&str, u64)| {
         [
             name.into(),
-            format!("{:.1} ms", nanos as f64 / 1e6),
+            millis(nanos),
             format!("{:.2}x", nanos as f64 / plain.idle_nanos as f64),
         ]
     };

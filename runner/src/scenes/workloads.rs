@@ -6,14 +6,16 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Outcome, Scene, View};
-use crate::console::{Console, size};
+use crate::console::Console;
 use crate::guest::RawRecord;
 use crate::machine::Machine;
+use crate::units::size;
 
 pub(super) const SCENE: Scene = Scene {
     name: "workloads",
     about: "real programs on runheap, checked against known answers",
-    view: || Box::<Workloads>::default(),
+    need: None,
+    view: |_| Box::<Workloads>::default(),
 };
 
 #[derive(Default)]

@@ -67,8 +67,7 @@ fn confirm(missing: &str, line: &str) -> Result<bool> {
 
 fn is_root() -> bool {
     #[cfg(unix)]
-    // SAFETY: `geteuid` has no preconditions.
-    return unsafe { libc::geteuid() } == 0;
+    return rustix::process::geteuid().is_root();
     #[cfg(not(unix))]
     false
 }

@@ -16,6 +16,7 @@ use std::{env, io};
 use anyhow::{Context, Result, ensure};
 
 pub(crate) use self::emulator::qemu;
+pub(crate) use self::sysroot::libraries;
 pub(crate) use self::toolchain::target;
 use crate::console;
 

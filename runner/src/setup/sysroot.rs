@@ -45,7 +45,7 @@ pub(super) fn path(compiler: &Compiler, target: &str) -> Result<PathBuf> {
     Ok(cache_folder()?.join(format!("sysroot-{}-{target}-{key:08x}", compiler.release)))
 }
 
-pub(super) fn libraries(sysroot: &Path, target: &str) -> PathBuf {
+pub(crate) fn libraries(sysroot: &Path, target: &str) -> PathBuf {
     sysroot.join("lib/rustlib").join(target).join("lib")
 }
 

@@ -5,14 +5,15 @@ use std::ops::Range;
 use runheap_guest::records::tags::Scale;
 
 use super::{Chunks, Difference, Histograms, sites::CallSite};
-use crate::console::{Console, size};
+use crate::console::Console;
+use crate::units::{short_size, size};
 
 /// The most rows that a table shows. The JSON has them all.
-const MOST_ROWS: usize = 24;
+const MAX_ROWS: usize = 24;
 
 impl Histograms {
     pub(super) fn draw(&self, console: Console) {
-        let groups = &self.groups[..self.groups.len().min(MOST_ROWS)];
+        let groups = &self.groups[..self.groups.len().min(MAX_ROWS)];
         let slots = Slots::of(self.scale, groups.iter().map(|it| &it.counts[..]));
         let rows = groups.iter().map(|group| {
             [
@@ -41,7 +42,7 @@ impl Histograms {
 
 impl Difference {
     pub(super) fn draw(&self, console: Console) {
-        let rows = self.changes.iter().take(MOST_ROWS).map(|change| {
+        let rows = self.changes.iter().take(MAX_ROWS).map(|change| {
             let sign = if change.bytes < 0 { '-' } else { '+' };
             let site = change.site.as_ref();
             [
@@ -59,7 +60,7 @@ impl Difference {
 
 impl Chunks {
     pub(super) fn draw(&self, console: Console) {
-        let chunks = &self.chunks[..self.chunks.len().min(MOST_ROWS)];
+        let chunks = &self.chunks[..self.chunks.len().min(MAX_ROWS)];
         let slots = Slots::of(self.scale, chunks.iter().map(|it| &it.counts[..]));
         let rows = chunks.iter().map(|chunk| {
             let at_most = if chunk.partial { "≤ " } else { "" };
@@ -90,8 +91,8 @@ fn label(name: &str, kind: &str, site: Option<&CallSite>) -> String {
 }
 
 fn say_rest(rows: usize, console: Console) {
-    if rows > MOST_ROWS {
-        let rest = rows - MOST_ROWS;
+    if rows > MAX_ROWS {
+        let rest = rows - MAX_ROWS;
         console.line(&format!("  {rest} more rows are saved by --json."));
     }
 }
@@ -122,8 +123,8 @@ impl Slots {
         let start = u64::from(self.scale.start);
         self.line(|slot| match slot {
             0 if self.scale.width == 1 => "all".into(),
-            0 => format!("<{}", short(start)),
-            _ => short(start << (slot - 1)),
+            0 => format!("<{}", short_size(start)),
+            _ => short_size(start << (slot - 1)),
         })
     }
 
@@ -139,11 +140,4 @@ impl Slots {
         let cells = self.shown.clone().map(cell);
         cells.map(|cell| format!("{cell:>column$}")).collect()
     }
-}
-
-/// A power of two, in at most four characters.
-fn short(bytes: u64) -> String {
-    let unit = bytes.ilog2() as usize / 10;
-    let suffix = ["", "K", "M", "G", "T", "P", "E"][unit];
-    format!("{}{suffix}", bytes >> (10 * unit))
 }

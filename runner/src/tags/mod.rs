@@ -17,7 +17,7 @@ use crate::console::Console;
 use crate::guest::RawRecord;
 
 /// The most rows and tables that are kept, in all.
-const MOST_PARTS: usize = 100_000;
+const MAX_PARTS: usize = 100_000;
 
 /// The longest name or title, in bytes, and the longest report.
 const LONGEST: (usize, usize) = (256, 4096);
@@ -129,8 +129,8 @@ impl Collector {
         };
         self.parts += 1;
         ensure!(
-            self.parts <= MOST_PARTS,
-            "the kernel sent more than {MOST_PARTS} rows about tags"
+            self.parts <= MAX_PARTS,
+            "the kernel sent more than {MAX_PARTS} rows about tags"
         );
         let show = |draw: &dyn Fn(Console)| console.map_or((), draw);
         match part {

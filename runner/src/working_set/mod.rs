@@ -1,17 +1,15 @@
-//! The working-set tool's side in the runner: the instrumented build, and the reports.
+//! The working-set reports that a kernel sends: gathered, shown and saved.
 
 mod plot;
 
 use std::mem;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use runheap_guest::records::working_set::{Holding, Steps, Summary};
 use serde::{Deserialize, Serialize};
 
-use crate::board::Board;
-use crate::cargo;
 use crate::guest::RawRecord;
+use crate::units::duration;
 
 /// The key under `scenes` in the JSON.
 pub(crate) const NAME: &str = "working-set";
@@ -20,32 +18,6 @@ const LEVELS: usize = 8;
 /// How many bytes of reports are kept from one boot.
 const BUDGET_BYTES: usize = 4 << 20;
 const MISSING_STEPS: &str = "steps of a working-set report were lost on the way";
-
-/// The compiler then calls a hook before each load and store, and the linker sends the calls of
-/// `memcpy` and its kin to wrappers. `runheap-arch` has both.
-const RUSTFLAGS: [&str; 10] = [
-    "--cfg=runheap_working_set",
-    "-Cpasses=sancov-module",
-    "-Cllvm-args=-sanitizer-coverage-level=1",
-    "-Cllvm-args=-sanitizer-coverage-trace-loads",
-    "-Cllvm-args=-sanitizer-coverage-trace-stores",
-    "-Clink-arg=--wrap=memcpy",
-    "-Clink-arg=--wrap=memmove",
-    "-Clink-arg=--wrap=memset",
-    "-Clink-arg=--wrap=memcmp",
-    "-Clink-arg=--wrap=bcmp",
-];
-
-/// Makes `cargo` build every crate for cache-line mode. It keeps those builds beside the others.
-pub(crate) fn instrument(cargo: &mut Command, board: &Board) -> Result<()> {
-    ensure!(
-        board.target.starts_with("x86_64-"),
-        "--working-set is for x86_64, and the target is {}",
-        board.target
-    );
-    cargo::configure(cargo, board, "rustflags", RUSTFLAGS);
-    Ok(())
-}
 
 /// What is counted.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -69,6 +41,26 @@ impl Mode {
             Self::CacheLines => "cache lines",
             Self::Pages => "pages",
         }
+    }
+}
+
+/// How far apart a measurement's snapshots were.
+#[derive(Clone, Copy)]
+pub(crate) struct Pace {
+    pub(crate) snapshots: u64,
+    pub(crate) skipped_ticks: u64,
+    /// `None` if no timer took them.
+    pub(crate) period_nanos: Option<u64>,
+}
+
+impl Pace {
+    /// How long so many snapshots took, on average.
+    pub(crate) fn span(self, snapshots: u64) -> String {
+        let Some(nanos) = self.period_nanos else {
+            return format!("{snapshots} step{}", if snapshots == 1 { "" } else { "s" });
+        };
+        let ticks_each = 1.0 + self.skipped_ticks as f64 / self.snapshots.max(1) as f64;
+        duration(snapshots as f64 * ticks_each * nanos as f64)
     }
 }
 

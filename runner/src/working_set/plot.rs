@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::{Level, Origin, Report};
-use crate::console::{self, Console, size};
+use super::{Level, Origin, Pace, Report};
+use crate::console::{self, Console};
+use crate::units::size;
 
 const COLUMNS: u64 = 64;
 /// The height of level 0. The others get one row each.
@@ -40,6 +41,11 @@ impl Report {
         let Some(finest) = self.levels.first().filter(|level| !level.bytes.is_empty()) else {
             return Vec::new();
         };
+        let pace = Pace {
+            snapshots: self.snapshots,
+            skipped_ticks: self.skipped_ticks,
+            period_nanos: self.period_nanos,
+        };
         let shown = finest.overwritten_steps..self.snapshots;
         let mut lines = vec![String::new()];
         let columns = finest.columns(&shown);
@@ -52,37 +58,21 @@ impl Report {
             let cells = draw(&columns, finest.peak(), row, ROWS);
             lines.push(format!("  {label:>10} │{cells}│"));
         }
-        let [start, end] = [shown.start, shown.end].map(|snapshots| self.span(snapshots));
+        let [start, end] = [shown.start, shown.end].map(|snapshots| pace.span(snapshots));
         let width = (COLUMNS as usize).saturating_sub(start.chars().count());
         lines.push(format!("  {:10}  {start}{end:>width$}", ""));
         lines.push(String::new());
-        lines.push(format!("  {:>10}  {:64}  {:>10}", "within", "", "at most"));
+        lines.push(format!("  {:>10}  {:64}  {:>10}", "window", "", "peak"));
         let peak = self.levels.iter().map(Level::peak).max().unwrap_or(0);
         for level in self.levels.iter().filter(|level| !level.bytes.is_empty()) {
             lines.push(format!(
                 "  {:>10} │{}│ {:>10}",
-                self.span(level.snapshots_per_step),
+                pace.span(level.snapshots_per_step),
                 draw(&level.columns(&shown), peak, 0, 1),
                 size(level.peak()),
             ));
         }
         lines
-    }
-
-    /// How long so many snapshots took, on average.
-    fn span(&self, snapshots: u64) -> String {
-        let Some(nanos) = self.period_nanos else {
-            return format!("{snapshots} step{}", if snapshots == 1 { "" } else { "s" });
-        };
-        let stretch = 1.0 + self.skipped_ticks as f64 / self.snapshots as f64;
-        let millis = snapshots as f64 * nanos as f64 * stretch / 1e6;
-        let (value, unit) = match millis {
-            ..10e3 => (millis, "ms"),
-            ..600e3 => (millis / 1e3, "s"),
-            _ => (millis / 60e3, "min"),
-        };
-        let decimals = if value > 0.0 && value < 10.0 { 2 } else { 0 };
-        format!("{value:.decimals$} {unit}")
     }
 
     fn warnings(&self) -> impl Iterator<Item = &'static str> {

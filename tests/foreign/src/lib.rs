@@ -66,6 +66,7 @@ pub fn power_off() -> ! {
     loop {}
 }
 
+#[cfg(not(feature = "own-panic-handler"))]
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
     println!("{info}");

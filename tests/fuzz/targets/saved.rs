@@ -1,8 +1,4 @@
-//! Any bytes as a saved run: they are refused or drawn, and their text stays text.
+//! Any bytes as a saved run.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Ok(page) = runheap_runner::draw_report(bytes) {
-        assert!(!page.contains("<fuzz"), "text became markup");
-    }
-});
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| runheap_runner::fuzz::saved(bytes));

@@ -27,19 +27,38 @@ impl Record for Part<'_> {
     const KIND: &'static str = "heap-map";
 }
 
-/// What a page is used for.
+/// What a page is used for. It travels, and is saved, as its letter.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(from = "u8", into = "u8")]
+#[repr(u8)]
 #[expect(
     missing_docs,
     reason = "`runheap::PageState` documents the same states"
 )]
 pub enum State {
-    Unknown,
-    Blocks,
-    Slab,
-    Free,
-    Dirty,
-    Volatile,
-    Untouched,
-    Metadata,
+    Unknown = b'x',
+    Blocks = b'b',
+    Slab = b's',
+    Free = b'f',
+    Dirty = b'd',
+    Volatile = b'v',
+    Untouched = b'u',
+    Metadata = b'm',
+}
+
+impl From<State> for u8 {
+    fn from(state: State) -> Self {
+        state as Self
+    }
+}
+
+impl From<u8> for State {
+    /// A letter that only a later release knows is `Unknown`.
+    fn from(letter: u8) -> Self {
+        use State::*;
+        let mut known = [Blocks, Slab, Free, Dirty, Volatile, Untouched, Metadata].into_iter();
+        known
+            .find(|&state| state as u8 == letter)
+            .unwrap_or(Unknown)
+    }
 }

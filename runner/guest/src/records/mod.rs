@@ -1,7 +1,8 @@
 //! The typed records that a kernel sends and the runner reads.
 //!
-//! postcard does not describe its data, so a released record never changes: a new shape takes a
-//! new kind, and an enum only gains variants at its end.
+//! A kernel and its runner may be of different releases, and postcard does not describe its data.
+//! So a released record never changes, and its enums gain no variants. Anything new takes a new
+//! kind, which an older runner skips.
 
 pub mod advice;
 pub mod heap_map;

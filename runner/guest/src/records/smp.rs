@@ -8,7 +8,7 @@ use super::Record;
 #[derive(Debug, Deserialize, Serialize)]
 pub struct CpuWork {
     /// Its number.
-    pub cpu: u32,
+    pub id: u32,
     /// Blocks that it allocated or freed, in interrupts too.
     pub operations: u64,
     /// Blocks that it freed and another CPU had allocated.

@@ -37,6 +37,7 @@ extern "C" fn main() -> ! {
     println!("a banner");
     defmt::error!("{=u32} and {=str}", 0xfffe_000a, "two\nlines");
     println!("text between frames");
+    defmt::error!("{=u64:iso8601ms}", u64::MAX);
     defmt::println!("the end");
     println!("last words");
     foreign::exit(0x10)

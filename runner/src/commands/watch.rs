@@ -1,0 +1,86 @@
+//! What the commands that boot a kernel have in common.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::console::{self, Console};
+use crate::guest::{Event, Guest, Kernel, RawRecord};
+use crate::launch::Launch;
+use crate::machine::Machine;
+use crate::qemu::Input;
+use crate::setup;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+/// How many bytes of records a command keeps from one boot.
+pub(super) const RECORD_BUDGET_BYTES: usize = 16 << 20;
+
+/// The guest ran, and did not pass. Any other error means that the command or set-up was wrong.
+#[derive(Debug)]
+pub(crate) struct Failed(pub(super) String);
+
+impl fmt::Display for Failed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Failed {}
+
+pub(super) fn load(machine: &Machine, file: &Path, launch: Launch) -> Result<Guest> {
+    Ok(Guest {
+        kernel: Arc::new(Kernel::load(file, machine, &launch)?),
+        launch,
+        input: Input::Nothing,
+        qemu: setup::qemu(machine.board)?,
+        machine: machine.clone(),
+    })
+}
+
+/// Boots the guest once, and shows its text and logs as they come.
+pub(super) fn watch(
+    guest: &Guest,
+    command_line: &str,
+    console: Console,
+    mut on_record: impl FnMut(&RawRecord<'_>) -> Result<()>,
+) -> Result<()> {
+    let name = guest
+        .kernel
+        .path()
+        .file_name()
+        .unwrap_or_default()
+        .display();
+    console::status("Booting", &format!("{name} ({})", guest.machine.summary()));
+
+    let start = Instant::now();
+    let timeout = guest.machine.timeout.unwrap_or(DEFAULT_TIMEOUT);
+    let mut mid_line = false;
+    let verdict = guest.boot(command_line, timeout, |event| {
+        match event {
+            Event::Text(text) => {
+                console.text(text);
+                mid_line = !text.trim_end_matches('\r').ends_with('\n');
+            }
+            Event::Log(log) => {
+                if std::mem::take(&mut mid_line) {
+                    console.line("");
+                }
+                log.print(console);
+            }
+            Event::Record(record) => on_record(&record)?,
+        }
+        Ok(())
+    });
+    if mid_line {
+        console.line("");
+    }
+    verdict?.map_err(|failure| Failed(failure.description))?;
+    console::status(
+        "Finished",
+        &format!("{name} in {:.1} s", start.elapsed().as_secs_f64()),
+    );
+    Ok(())
+}
