@@ -3,6 +3,8 @@
 #![no_std]
 #![no_main]
 
+mod machine;
+
 use core::arch::asm;
 use core::hint::spin_loop;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -22,12 +24,13 @@ use x86_64::instructions::tlb;
 use x86_64::structures::DescriptorTablePointer;
 use x86_64::structures::paging::{FrameAllocator, Mapper, Page, PageTableFlags as Flags, Size4KiB};
 
+use crate::machine::take_boot;
+
 const EFER: u32 = 0xc000_0080;
 const LONG_MODE_ACTIVE: u64 = 1 << 10;
 
 #[global_allocator]
 static HEAP: LockedHeap<IrqSpin> = LockedHeap::with_lock();
-static BOOT: Mutex<Option<Boot>> = Mutex::new(None);
 /// The NMIs that each CPU has taken, counted apart from the profiler.
 static NMIS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
@@ -36,13 +39,12 @@ runheap_arch::entry!(main);
 fn main(mut boot: Boot) {
     let region = boot.frames.take_region(32 << 20).expect("no RAM");
     HEAP.lock().init_from_slice(region);
-    *BOOT.lock() = Some(boot);
     let counter = interrupts::on_nmi(|_| {
         NMIS[cpu::current().index()].fetch_add(1, Relaxed);
         false
     });
     counter.unwrap().keep();
-    runheap_guest::run_tests()
+    machine::run_tests(boot)
 }
 
 fn on_timer() -> Config {
@@ -130,7 +132,7 @@ fn a_bad_frame_pointer_ends_the_stack_without_a_fault() {
 
 #[test]
 fn a_page_that_another_cpu_unmaps_during_a_stack_walk_does_not_fault() {
-    let mut boot = BOOT.lock().take().unwrap();
+    let mut boot = take_boot();
     boot.start_cpus().unwrap();
     let address = VirtAddr::new(0x4444_0000_0000);
     let page = Page::<Size4KiB>::containing_address(address);
@@ -162,7 +164,7 @@ fn a_page_that_another_cpu_unmaps_during_a_stack_walk_does_not_fault() {
 
 #[test]
 fn a_cpu_that_has_not_started_is_left_alone_and_one_that_comes_or_goes_is_followed() {
-    let mut boot = BOOT.lock().take().unwrap();
+    let mut boot = take_boot();
     let second = cpu::possible().nth(1).expect("this test needs --cpus 2");
     let before = live_bytes();
     let come_and_go = || {
@@ -181,7 +183,7 @@ fn a_cpu_that_has_not_started_is_left_alone_and_one_that_comes_or_goes_is_follow
 
 #[test]
 fn a_profile_can_end_with_interrupts_masked_while_another_cpu_flushes() {
-    let mut boot = BOOT.lock().take().unwrap();
+    let mut boot = take_boot();
     boot.start_cpus().unwrap();
     let (working, flushing) = (AtomicBool::new(false), AtomicBool::new(false));
     let wait_for = |flag: &AtomicBool| {

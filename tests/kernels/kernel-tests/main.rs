@@ -7,6 +7,8 @@ extern crate alloc;
 
 mod firmware;
 mod heap;
+#[path = "../machine.rs"]
+mod machine;
 mod malloc;
 mod model;
 #[cfg(target_arch = "x86_64")]
@@ -14,10 +16,9 @@ mod paging;
 #[cfg(target_arch = "x86_64")]
 mod pc;
 
-use core::cell::Cell;
-
-use critical_section::Mutex;
 use runheap_arch::Boot;
+
+use crate::machine::take_boot;
 
 const HEAP_BYTES: usize = match (cfg!(target_has_atomic = "ptr"), usize::BITS) {
     (false, _) => 4 << 10,
@@ -32,7 +33,6 @@ type Global = runheap::FirmwareHeap;
 
 #[global_allocator]
 static HEAP: Global = Global::empty();
-static BOOT: Mutex<Cell<Option<Boot>>> = Mutex::new(Cell::new(None));
 
 runheap_arch::entry!(main);
 
@@ -43,8 +43,7 @@ fn main(mut boot: Boot) {
     HEAP.lock().init_from_slice(region);
     #[cfg(not(target_has_atomic = "ptr"))]
     HEAP.init_from_slice(region);
-    critical_section::with(|section| BOOT.borrow(section).set(Some(boot)));
-    runheap_guest::run_tests()
+    machine::run_tests(boot)
 }
 
 #[runheap_guest::test]
@@ -52,9 +51,4 @@ fn main(mut boot: Boot) {
 fn the_panic_hook_is_told_of_the_panic_and_may_panic_itself() {
     runheap_arch::set_panic_hook(|info| panic!("the hook heard of {}", info.message()));
     panic!("the first");
-}
-
-/// The rest of the machine, for the one test that runs on it.
-fn take_boot() -> Boot {
-    critical_section::with(|section| BOOT.borrow(section).take()).expect("a test takes it once")
 }

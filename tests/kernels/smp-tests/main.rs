@@ -8,6 +8,8 @@ extern crate alloc;
 mod cpus;
 mod handlers;
 mod heap;
+#[path = "../machine.rs"]
+mod machine;
 mod paging;
 mod shootdown;
 mod tags;
@@ -15,15 +17,15 @@ mod tags;
 use runheap::SmpHeap;
 use runheap_arch::x86_64::cpu::{self, CpuId};
 use runheap_arch::{Boot, KernelCpus};
-use spin::Mutex;
 use x86_64::instructions::interrupts;
+
+use crate::machine::take_boot;
 
 const CPUS: usize = 4;
 const HEAP_BYTES: usize = 32 << 20;
 
 #[global_allocator]
 static HEAP: SmpHeap<KernelCpus> = SmpHeap::new(KernelCpus::new());
-static BOOT: Mutex<Option<Boot>> = Mutex::new(None);
 
 runheap_arch::entry!(main);
 
@@ -31,16 +33,10 @@ fn main(mut boot: Boot) {
     let region = boot.frames.take_region(HEAP_BYTES).expect("no RAM");
     // SAFETY: the region is the heap's alone, for good.
     unsafe { HEAP.add_region(region.as_mut_ptr().cast(), region.len()) }.unwrap();
-    *BOOT.lock() = Some(boot);
-    runheap_guest::run_tests()
+    machine::run_tests(boot)
 }
 
-/// The rest of the machine, with one CPU running.
-fn take_boot() -> Boot {
-    BOOT.lock().take().expect("a test takes it once")
-}
-
-/// The same with every CPU running, and interrupts unmasked.
+/// The rest of the machine with every CPU running, and interrupts unmasked.
 fn started() -> Boot {
     let mut boot = take_boot();
     boot.start_cpus().unwrap();

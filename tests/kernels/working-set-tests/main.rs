@@ -10,6 +10,8 @@ extern crate alloc;
 mod levels;
 #[cfg(runheap_working_set)]
 mod lines;
+#[path = "../machine.rs"]
+mod machine;
 mod owners;
 mod pages;
 mod probe;
@@ -20,7 +22,8 @@ use runheap::LockedHeap;
 use runheap::tags::{ByOwner, Tagged, Tags};
 use runheap_arch::working_set::{Config, Mode, Probe, Snapshots, Watched};
 use runheap_arch::{Boot, KernelContext};
-use spin::Mutex;
+
+use crate::machine::take_boot;
 
 const MIB: usize = 1 << 20;
 const PAGE: usize = 4096;
@@ -31,17 +34,11 @@ type TestTags = Tags<Watched<KernelContext>, ByOwner<8>>;
 static TAGS: TestTags = Tags::new();
 #[global_allocator]
 static HEAP: Tagged<LockedHeap, TestTags> = Tagged::new(LockedHeap::empty(), &TAGS);
-static BOOT: Mutex<Option<Boot>> = Mutex::new(None);
 
 runheap_arch::entry!(main);
 
 fn main(boot: Boot) {
-    *BOOT.lock() = Some(boot);
-    runheap_guest::run_tests()
-}
-
-fn take_boot() -> Boot {
-    BOOT.lock().take().expect("a test takes it once")
+    machine::run_tests(boot)
 }
 
 fn probed() -> (Boot, Probe) {
