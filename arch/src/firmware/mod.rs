@@ -60,7 +60,7 @@ pub(crate) fn stack() -> Range<usize> {
     symbol!(__stack_bottom)..symbol!(__stack_top)
 }
 
-/// The machine, as the kernel's main function gets it: one CPU, with interrupts off.
+/// The machine, as the kernel's main function gets it: one CPU, with interrupts masked.
 #[non_exhaustive]
 pub struct Boot {
     /// All RAM that is not in use.

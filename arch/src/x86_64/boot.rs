@@ -17,12 +17,13 @@ use super::pvh::StartInfo;
 use super::{apic, exceptions, madt, paging, serial, startup};
 use crate::link::__runheap_main;
 
-/// The machine, as the kernel's main function gets it: one CPU running, with interrupts off.
+/// The machine, as the kernel's main function gets it: one CPU running, with interrupts masked.
 #[non_exhaustive]
 pub struct Boot {
     /// All RAM that is not in use.
     pub frames: Frames,
-    /// The active page tables.
+    /// The active page tables. Their safe methods can unmap memory that is in use, which is undefined
+    /// behaviour all the same.
     pub page_table: OffsetPageTable<'static>,
     /// The other CPUs, once [`start_cpus`](Self::start_cpus) has started them.
     pub cpus: CpuControl,

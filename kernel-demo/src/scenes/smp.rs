@@ -58,7 +58,7 @@ impl Tally {
 }
 
 pub(super) fn run(boot: &mut Boot) {
-    defmt::info!("{} CPUs swap blocks", cpu::online().count());
+    defmt::info!("CPUs that swap blocks: {}", cpu::online().count());
     let live_bytes = HEAP.stats().live_bytes;
 
     let ticks = interrupts::on_timer(|_| {

@@ -46,7 +46,7 @@ pub(super) fn run(boot: &mut Boot) {
         // SAFETY: the subsystems touch only their own blocks, and `SUBSYSTEMS` keeps those.
         unsafe { switch::divert(&HEAP, || boot.cpus.run_on_each(step_each)) };
     };
-    defmt::info!("net, fs and audio run on {} CPUs", cpu::online().count());
+    defmt::info!("CPUs that run net, fs and audio: {}", cpu::online().count());
     work(boot);
     let before = TAGS
         .snapshot(&mut first)
