@@ -8,6 +8,7 @@ use alloc::vec::Vec;
 use core::hint::black_box;
 use core::slice;
 
+use fastrand::Rng;
 use runheap_guest::test;
 
 use crate::{HEAP, HEAP_BYTES, take_boot};
@@ -85,12 +86,12 @@ fn churn_leaves_every_live_block_as_it_was() {
         (251, 11)
     };
     let mut slots: Vec<Box<[u8]>> = vec![Box::default(); count];
-    let mut state = 1_u32;
+    let mut rng = Rng::with_seed(1);
     for _ in 0..30_000 {
-        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-        let slot = (state >> 8) as usize % slots.len();
+        let slot = rng.usize(..slots.len());
         assert!(slots[slot].iter().all(|&byte| usize::from(byte) == slot));
-        let size = 1 + (state >> 12) as usize % (8 << (state >> 28).min(most_doublings));
+        let doublings = rng.u32(..16).min(most_doublings);
+        let size = rng.usize(1..=8 << doublings);
         slots[slot] = vec![slot as u8; size].into();
     }
     drop(slots);

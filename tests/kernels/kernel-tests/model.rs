@@ -9,6 +9,7 @@ use core::alloc::Layout;
 use core::ops::Range;
 use core::ptr::NonNull;
 
+use fastrand::Rng;
 use runheap::Heap;
 use runheap_guest::test;
 
@@ -54,15 +55,12 @@ struct Model {
     slots: Vec<Option<Block>>,
     /// The `init` region, and the one that may be added.
     regions: [Range<usize>; 2],
-    state: u32,
+    rng: Rng,
 }
 
 impl Model {
     fn below(&mut self, bound: usize) -> usize {
-        self.state ^= self.state << 13;
-        self.state ^= self.state >> 17;
-        self.state ^= self.state << 5;
-        self.state as usize % bound
+        self.rng.usize(..bound)
     }
 
     /// Mostly small, with every order of magnitude up to the heap's own, and some absurd ones.
@@ -107,7 +105,7 @@ impl Model {
             self.heap.allocate(layout)
         };
         assert!(result.is_ok() || layout.size().max(1) > promised || layout.align() > GRANULE);
-        let (start, mark) = (result.ok()?, self.state as u8 | 1);
+        let (start, mark) = (result.ok()?, self.rng.u8(1..));
         let block = Block {
             start,
             layout,
@@ -171,7 +169,7 @@ fn run(grows: bool) {
             heap: unsafe { Heap::new(start, first) },
             slots: vec![None; (bytes / 40).clamp(4, 300.min(HEAP_BYTES / 64))],
             regions: [start.addr()..start.addr() + first, 0..0],
-            state: seed.wrapping_mul(0x9e37_79b9),
+            rng: Rng::with_seed(seed.into()),
         };
         for step in 1..=STEPS {
             model.step();

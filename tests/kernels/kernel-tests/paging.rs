@@ -6,6 +6,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::{iter, slice};
 
+use fastrand::Rng;
 use runheap::{AllocError, LockedHeap, NoSource, PurgePolicy, Refused, Source, Spin};
 use runheap_arch::Frames;
 use runheap_arch::paging::{
@@ -248,11 +249,8 @@ fn no_live_byte_is_lost_while_a_heap_and_a_kernel_compete_for_frames() {
     // SAFETY: `MEMORY` governs the pages that it maps.
     let heap = unsafe { Heap::with_parts(&MEMORY, &MEMORY) };
     let mut blocks: Vec<_> = (0..48).map(|_| None).collect();
-    let (mut frames, mut state) = (Vec::new(), 1_u32);
-    let mut below = |bound: usize| {
-        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-        (state >> 8) as usize % bound
-    };
+    let (mut frames, mut rng) = (Vec::new(), Rng::with_seed(1));
+    let mut below = |bound| rng.usize(..bound);
     for step in 0..2000 {
         match below(40) {
             0 => frames.extend(take_frames(below(1500))),

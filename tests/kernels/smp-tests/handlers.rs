@@ -1,7 +1,6 @@
 //! Handlers for vectors, the timer, NMIs and page faults.
 
 use core::arch::asm;
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::SeqCst;
 use core::time::Duration;
 
@@ -16,13 +15,7 @@ use x86_64::VirtAddr;
 use x86_64::instructions::interrupts::without_interrupts;
 use x86_64::structures::paging::{FrameAllocator, Mapper, Page, PageTableFlags as Flags, Size4KiB};
 
-use crate::{CPUS, nth_cpu, started, take_boot, wait_until};
-
-static COUNTS: [AtomicUsize; CPUS] = [const { AtomicUsize::new(0) }; CPUS];
-
-fn count() -> &'static AtomicUsize {
-    &COUNTS[cpu::current().index()]
-}
+use crate::{COUNTS, CPUS, count, nth_cpu, started, take_boot, wait_until};
 
 #[test]
 fn a_vector_has_one_handler_until_it_is_dropped() {

@@ -15,14 +15,9 @@ use runheap_arch::{IrqSpin, KernelCpus};
 use runheap_guest::test;
 use x86_64::instructions::interrupts::{are_enabled, disable, enable};
 
-use crate::{CPUS, HEAP, nth_cpu, started, take_boot, wait_until};
+use crate::{COUNTS, CPUS, HEAP, count, nth_cpu, started, take_boot, wait_until};
 
 static LOCKED: LockedHeap<IrqSpin> = LockedHeap::with_lock();
-static COUNTS: [AtomicUsize; CPUS] = [const { AtomicUsize::new(0) }; CPUS];
-
-fn count() -> &'static AtomicUsize {
-    &COUNTS[cpu::current().index()]
-}
 
 fn layout(size: usize) -> Layout {
     Layout::from_size_align(size, 8).unwrap()

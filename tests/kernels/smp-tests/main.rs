@@ -14,6 +14,8 @@ mod paging;
 mod shootdown;
 mod tags;
 
+use core::sync::atomic::AtomicUsize;
+
 use runheap::SmpHeap;
 use runheap_arch::x86_64::cpu::{self, CpuId};
 use runheap_arch::{Boot, KernelCpus};
@@ -43,6 +45,13 @@ fn started() -> Boot {
     assert_eq!(cpu::online().count(), CPUS, "these tests need --cpus 4");
     interrupts::enable();
     boot
+}
+
+/// A counter for each CPU, for any test to use.
+static COUNTS: [AtomicUsize; CPUS] = [const { AtomicUsize::new(0) }; CPUS];
+
+fn count() -> &'static AtomicUsize {
+    &COUNTS[cpu::current().index()]
 }
 
 fn nth_cpu(index: usize) -> CpuId {

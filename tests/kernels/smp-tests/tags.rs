@@ -2,7 +2,6 @@
 
 use alloc::vec::Vec;
 use core::alloc::{GlobalAlloc, Layout};
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::SeqCst;
 use core::time::Duration;
 
@@ -11,7 +10,7 @@ use runheap_arch::KernelContext;
 use runheap_arch::x86_64::{cpu, interrupts, timer};
 use runheap_guest::test;
 
-use crate::{CPUS, nth_cpu, started, wait_until};
+use crate::{COUNTS, CPUS, count, nth_cpu, started, wait_until};
 
 const BLOCK: Layout = Layout::new::<[u8; 100]>();
 
@@ -19,7 +18,6 @@ type TestTags = Tags<KernelContext, BySite<32, CPUS>>;
 
 static TAGS: TestTags = Tags::new();
 static HEAP: Tagged<Global, TestTags> = Tagged::new(Global, &TAGS);
-static TICKS: [AtomicUsize; CPUS] = [const { AtomicUsize::new(0) }; CPUS];
 
 struct Global;
 
@@ -53,12 +51,12 @@ fn a_scope_reaches_neither_a_handler_nor_another_cpu() {
     let handler = |_: &_| {
         leak();
         core::mem::forget(TAGS.enter(Tag::new().origin("handler")));
-        TICKS[0].fetch_add(1, SeqCst);
+        COUNTS[0].fetch_add(1, SeqCst);
     };
     let _handler = interrupts::on_vector(0x40, handler).unwrap();
     let _scope = TAGS.enter(Tag::new().origin("net"));
     interrupts::send(nth_cpu(0), 0x40).unwrap();
-    wait_until(|| TICKS[0].load(SeqCst) == 1);
+    wait_until(|| COUNTS[0].load(SeqCst) == 1);
     boot.cpus.run_on_each(|| _ = leak());
 
     let held = |cpus: &[usize]| -> Vec<_> {
@@ -75,11 +73,11 @@ fn counts_are_exact_under_interrupts_and_a_handler_has_one_site() {
     let mut boot = started();
     let ticks = interrupts::on_timer(|_| {
         leak();
-        TICKS[cpu::current().index()].fetch_add(1, SeqCst);
+        count().fetch_add(1, SeqCst);
     });
     boot.cpus.run_on_each(|| {
         timer::start(Duration::from_micros(500)).unwrap();
-        while TICKS[cpu::current().index()].load(SeqCst) < 100 {
+        while count().load(SeqCst) < 100 {
             // SAFETY: the block is new.
             unsafe { HEAP.dealloc(leak(), BLOCK) };
         }
@@ -88,7 +86,7 @@ fn counts_are_exact_under_interrupts_and_a_handler_has_one_site() {
     drop(ticks);
     cpu::call_on_each(|| ());
 
-    for (cpu, ticks) in TICKS.iter().enumerate() {
+    for (cpu, ticks) in COUNTS.iter().enumerate() {
         let [group] = groups(Query::new().per_site().cpus(&[cpu]))[..] else {
             panic!("the sites reach into the code that was interrupted");
         };
