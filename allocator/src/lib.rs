@@ -62,6 +62,7 @@ mod shared;
 mod slabs;
 #[cfg(target_has_atomic = "ptr")]
 mod smp;
+mod source;
 mod spin;
 mod stats;
 #[cfg(target_has_atomic = "ptr")]
@@ -82,9 +83,10 @@ pub use crate::heap::{ChunkReport, Heap, region_size_for};
 pub use crate::histogram::{Histogram, Scale, ScaleError};
 pub use crate::locked::LockedHeap;
 pub use crate::pool::{Pool, PoolSizes, PoolStats, SiteBytes, SiteTable, Trace, Untraced};
-pub use crate::shared::{ChunkSource, Grant, NoSource, Pinned, PressureHook, Purgeable, Source};
+pub use crate::shared::{Pinned, PressureHook, Purgeable};
 #[cfg(target_has_atomic = "ptr")]
 pub use crate::smp::{CpuSlot, Cpus, SmpHeap};
+pub use crate::source::{ChunkSource, Grant, NoSource, Source};
 pub use crate::spin::Spin;
 pub use crate::stats::{PageState, PageStats, PageStretch, Stats, TryStats};
 

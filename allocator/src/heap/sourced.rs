@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 use super::Heap;
 use crate::advice::{Advice, Ledger};
 use crate::chunk::Origin;
-use crate::shared::{Grant, Spare};
+use crate::source::{Grant, Spare};
 use crate::units::charge;
 
 impl<A: Advice> Heap<A> {

@@ -8,7 +8,6 @@ mod callouts;
 mod chunks;
 mod methods;
 mod purgeable;
-mod source;
 
 use core::alloc::Layout;
 use core::mem;
@@ -20,10 +19,10 @@ pub(crate) use self::chunks::{chunks, page_map};
 pub(crate) use self::methods::shared_methods;
 use self::purgeable::Unpinned;
 pub use self::purgeable::{Pinned, Purgeable};
-pub use self::source::{ChunkSource, Grant, NoSource, Source};
 use crate::advice::{Advice, Sealed as _};
 use crate::error::AllocError;
 use crate::heap::{Effort, Heap, region_size_for};
+use crate::source::{ChunkSource, Spare};
 
 /// Called before a request fails, with its layout, and with no lock held. It frees what it can
 /// spare, and returns whether it freed anything.
@@ -280,13 +279,6 @@ fn set_reserve(heap: &impl Shared, new: Option<NonNull<usize>>) {
                 .then(|| heap.deallocate_exact(old.cast(), layout))
         });
     }
-}
-
-/// Whether each heap keeps one empty chunk.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Spare {
-    Keep,
-    Release,
 }
 
 /// Hands empty chunks back to the source, and returns the bytes of memory that go with them.

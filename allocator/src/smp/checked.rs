@@ -8,7 +8,7 @@ use crate::advice::Advice;
 use crate::checked::{self, Front, HEADER_BYTES, Locks, Misuse};
 use crate::error::AllocError;
 use crate::heap::Heap;
-use crate::shared::Source;
+use crate::source::Source;
 
 impl<C: Cpus, A: Advice + Send, S: Source + Sync> Front for &SmpHeap<C, A, S> {
     type Advice = A;

@@ -13,7 +13,8 @@ use crate::class::{SizeClass, THRIFTY_MAX};
 use crate::error::AllocError;
 use crate::heap::{Effort, Heap};
 use crate::runs::Unwiped;
-use crate::shared::{self, ChunkSource, Shared, Source, Spare, State};
+use crate::shared::{self, Shared, State};
+use crate::source::{ChunkSource, Source, Spare};
 use crate::units::{GRANULE, PAGE};
 
 /// A cache is sized as if at least this many CPUs shared the heap.

@@ -2,7 +2,8 @@
 
 use super::{Common, Cpus, SmpHeap};
 use crate::advice::Advice;
-use crate::shared::{Callouts, Source};
+use crate::shared::Callouts;
+use crate::source::Source;
 
 impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// Takes every lock, so that the heap is whole in a copy of the address space, as `fork` makes.

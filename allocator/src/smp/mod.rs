@@ -44,7 +44,8 @@ use crate::advice::{Advice, NoAdvice};
 use crate::class::{SMALL_MAX, SizeClass, THRIFTY_MAX};
 use crate::error::{AllocError, RegionError};
 use crate::heap::Heap;
-use crate::shared::{NoSource, Shared, Source, State, shared_methods};
+use crate::shared::{Shared, State, shared_methods};
+use crate::source::{NoSource, Source};
 
 /// The number of shared heaps.
 const SHARDS: usize = 8;
@@ -364,7 +365,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
             }
             local.status = Status::Offline;
         });
-        crate::shared::release_empty_chunks(self, crate::shared::Spare::Keep);
+        crate::shared::release_empty_chunks(self, crate::source::Spare::Keep);
     }
 
     /// Lets this CPU cache again, after [`cpu_offline`](Self::cpu_offline). A CPU that starts for

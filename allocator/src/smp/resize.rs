@@ -8,7 +8,8 @@ use crate::advice::Advice;
 use crate::class::THRIFTY_MAX;
 use crate::copy::copy_bytes;
 use crate::error::AllocError;
-use crate::shared::{self, Source};
+use crate::shared;
+use crate::source::Source;
 use crate::units::charge;
 
 impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {

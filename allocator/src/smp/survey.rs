@@ -10,7 +10,8 @@ use super::{Cpus, SmpHeap, is_rounded};
 use crate::advice::Advice;
 use crate::class::SizeClass;
 use crate::error::{Corruption, ensure};
-use crate::shared::{Shared, Source};
+use crate::shared::Shared;
+use crate::source::Source;
 use crate::stats::{Stats, TryStats, briefly};
 
 impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {

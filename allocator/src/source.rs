@@ -103,6 +103,13 @@ unsafe impl<T: ChunkSource + ?Sized> ChunkSource for &T {
     }
 }
 
+/// Whether a heap that hands empty chunks back keeps one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Spare {
+    Keep,
+    Release,
+}
+
 /// The default: the heap has only the regions that it is given.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct NoSource;
