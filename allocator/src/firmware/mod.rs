@@ -21,8 +21,9 @@ use core::sync::atomic::{AtomicBool, compiler_fence};
 
 pub use self::fixed::StaticHeap;
 use crate::error::{AllocError, Corruption, RegionError};
-use crate::heap::Heap;
-use crate::stats::Stats;
+use crate::heap::{ChunkReport, Heap};
+use crate::histogram::Scale;
+use crate::stats::{Stats, TryStats};
 
 /// A [`Heap`] that does each call in a critical section: a `#[global_allocator]` that interrupt
 /// handlers may use, and that needs no compare-and-swap. It has embedded-alloc's methods.
@@ -147,6 +148,11 @@ impl FirmwareHeap {
         self.insist(|heap| heap.stats())
     }
 
+    /// [`Heap::chunks`]. Interrupts wait for each chunk's report.
+    pub fn chunks(&self, scale: Scale) -> impl Iterator<Item = ChunkReport> {
+        ChunkReport::each(move |after| self.insist(|heap| heap.report_above(after, scale)))
+    }
+
     /// [`Heap::check`]. Interrupts wait for the whole audit.
     ///
     /// # Errors
@@ -189,6 +195,12 @@ impl FirmwareHeap {
             self.born.store(true, Relaxed);
         }
         Some(Held(self))
+    }
+}
+
+impl TryStats for FirmwareHeap {
+    fn try_stats(&self) -> Option<Stats> {
+        self.with(|heap| heap.stats())
     }
 }
 
@@ -263,7 +275,22 @@ mod tests {
             assert_eq!(heap.allocate(layout), Err(AllocError::Busy));
             assert!(heap.realloc(block, layout, 64).is_null());
             heap.dealloc(block, layout);
+            assert_eq!(heap.try_stats(), None);
         });
         assert_eq!((heap.used(), heap.check()), (32, Ok(())));
+        assert_eq!(heap.try_stats(), Some(heap.stats()));
+    }
+
+    #[test]
+    fn each_chunk_is_reported_and_the_heap_is_free_between_them() {
+        let heap = FirmwareHeap::empty();
+        heap.init_from_slice(Box::leak(Box::new_uninit_slice(1024)));
+        let second = Vec::leak(vec![0u8; 2048]);
+        // SAFETY: the region is leaked.
+        unsafe { heap.add_region(second.as_mut_ptr(), second.len()) }.unwrap();
+        let chunks = heap.chunks(Scale::RUNS);
+        let mut sizes: Vec<_> = chunks.map(|it| (it.total_bytes, heap.size())).collect();
+        sizes.sort_unstable();
+        assert_eq!(sizes, [(1024, 3072), (2048, 3072)]);
     }
 }

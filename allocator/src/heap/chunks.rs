@@ -33,6 +33,16 @@ pub struct ChunkReport {
     pub is_partial: bool,
 }
 
+impl ChunkReport {
+    /// Every report. `above` gives that of the lowest chunk that starts above what it is given.
+    pub(crate) fn each(
+        mut above: impl FnMut(Option<usize>) -> Option<Self>,
+    ) -> impl Iterator<Item = Self> {
+        let mut after = None;
+        iter::from_fn(move || above(after).inspect(|report| after = Some(report.start)))
+    }
+}
+
 /// A report in the making. The heap may change between two steps.
 pub(crate) struct ChunkScan {
     pub(crate) report: ChunkReport,
@@ -43,12 +53,14 @@ impl<A: Advice> Heap<A> {
     /// A report on each chunk, from the lowest up, with its free runs counted on `scale`, which is
     /// usually [`Scale::RUNS`]. Each takes time in proportion to the heap's free runs.
     pub fn chunks(&self, scale: Scale) -> impl Iterator<Item = ChunkReport> {
-        let report = move |after| {
-            let mut scan = self.begin_scan(after, scale)?;
-            while self.step_scan(&mut scan, usize::MAX)? {}
-            Some(scan.report)
-        };
-        iter::successors(report(None), move |last| report(Some(last.start)))
+        ChunkReport::each(move |after| self.report_above(after, scale))
+    }
+
+    /// The report on the lowest chunk that starts above `after`.
+    pub(crate) fn report_above(&self, after: Option<usize>, scale: Scale) -> Option<ChunkReport> {
+        let mut scan = self.begin_scan(after, scale)?;
+        while self.step_scan(&mut scan, usize::MAX)? {}
+        Some(scan.report)
     }
 
     /// The lowest chunk that starts above `after`.

@@ -1,8 +1,6 @@
 //! The reports on each chunk and page of a shared heap, in steps between which its locks are free.
 #![forbid(unsafe_code)]
 
-use core::iter;
-
 use super::Shared;
 use crate::heap::{ChunkReport, PageScan};
 use crate::histogram::Scale;
@@ -12,8 +10,7 @@ use crate::stats::PageStretch;
 const STEP: usize = 16_384;
 
 pub(crate) fn chunks(heap: &impl Shared, scale: Scale) -> impl Iterator<Item = ChunkReport> {
-    let mut after = None;
-    iter::from_fn(move || {
+    ChunkReport::each(move |mut after| {
         loop {
             let mut lowest = None;
             heap.for_each_heap(|heap| {
