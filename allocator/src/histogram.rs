@@ -81,6 +81,7 @@ const fn bit_length(size: usize) -> usize {
 
 /// Why there is no such [`Scale`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum ScaleError {
     /// The start is not a power of two up to 2²⁸.

@@ -94,6 +94,7 @@ impl Default for PoolSizes {
 
 /// A pool's use of its memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct PoolStats {
     /// Bytes taken from the heap, headers included.
@@ -290,11 +291,13 @@ impl<H: GlobalAlloc + ?Sized, T: Trace> Pool<'_, H, T> {
         unsafe {
             if gap_to(bytes.addr().get(), new.align()) == 0 {
                 if self.resize_latest(bytes, old, new.size()) {
+                    // The old pointer may be good for the old bytes only. A trace may use the
+                    // pool, and take the cursor to another block.
+                    let resized = self.cursor.get().with_addr(bytes.addr());
                     if rounded(new.size()) > rounded(old) {
                         self.trace.record(site, rounded(new.size()) - rounded(old));
                     }
-                    // The old pointer may be good for the old bytes only.
-                    return Ok(self.cursor.get().with_addr(bytes.addr()));
+                    return Ok(resized);
                 }
                 if new.size() <= old {
                     return Ok(bytes);
