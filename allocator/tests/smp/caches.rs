@@ -55,7 +55,11 @@ fn a_cache_holds_at_most_6_mib_and_a_part_of_its_cpus_share() {
             share * 3 / 4
         };
         assert!(held <= most.min(6 * MIB), "{held} of {bytes}");
-        assert_eq!(held > 0, share >= 8 << 10, "{held} of {bytes}");
+        assert_eq!(
+            held > 0,
+            share >= 1024 * size_of::<usize>(),
+            "{held} of {bytes}"
+        );
     }
 }
 
