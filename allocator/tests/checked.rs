@@ -17,6 +17,9 @@ use runheap_arch::hosted::{HostedHeap, Mmap, Mprotect};
 /// The sizes that an unchecked heap would cache, put in slabs, pad, and cut as they are.
 const SIZES: [usize; 6] = [1, 24, 64, 1000, 20_000, 3 << 20];
 
+/// Bytes of the header before each block.
+const HEADER: usize = if usize::BITS == 64 { 48 } else { 32 };
+
 thread_local! {
     static REPORTS: RefCell<Vec<Misuse>> = const { RefCell::new(Vec::new()) };
     static SCOPE: Cell<usize> = const { Cell::new(0) };
@@ -236,7 +239,6 @@ fn a_write_after_free_is_caught_by_the_next_request_or_before_reuse() {
 
 #[test]
 fn a_broken_free_list_is_caught_before_it_is_followed_and_is_rebuilt() {
-    const HEADER: usize = if usize::BITS == 64 { 48 } else { 32 };
     for (word, junk) in [(0, 0x4141_4140), (1, 0), (1, usize::MAX), (2, 32), (2, !15)] {
         // SAFETY: the words are the head of a free run, which is resident.
         on_each_block(|heap, block, layout| unsafe {
@@ -326,10 +328,10 @@ fn the_stated_region_and_the_stated_largest_block_are_enough() {
         let block = heap.allocate(wanted).unwrap();
         // SAFETY: it is live, and of this layout.
         unsafe { heap.deallocate(block, wanted) };
-        assert!(
-            heap.allocate(layout(heap.stats().largest_free_bytes))
-                .is_ok()
-        );
+        heap.purge();
+        let largest = heap.stats().largest_free_bytes;
+        assert!(heap.allocate(layout(largest + 1)).is_err());
+        assert!(heap.allocate(layout(largest)).is_ok());
     }
 }
 
@@ -397,13 +399,17 @@ fn a_report_names_the_owner_of_a_tagged_block() {
             (misuse.owner(), misuse.block.unwrap().1),
             (Some("net/packet"), layout(40))
         );
+        misuse.given
     };
     // SAFETY: the heap turns each misuse away, and the stray writes stay in its region.
     unsafe {
         let block = heap.realloc(heap.alloc(layout(20)), layout(20), 40);
-        let block = heap.realloc(block, layout(40), 40);
-        heap.dealloc(block, layout(1 << 40));
-        names(WrongLayout, block);
+        heap.dealloc(block, layout(1 << 30));
+        assert_eq!(names(WrongLayout, block), Some(layout(1 << 30)));
+        heap.dealloc(block.add(16), layout(40));
+        assert_eq!(names(InteriorPointer, block.add(16)), None);
+        heap.dealloc(16 as *mut u8, layout(40));
+        assert_eq!(reported(ForeignPointer, 16 as *mut u8).given, None);
         heap.dealloc(block, layout(40));
         heap.dealloc(block, layout(40));
         names(DoubleFree, block);
@@ -428,23 +434,26 @@ fn a_report_names_the_owner_of_a_tagged_block() {
 }
 
 #[test]
-fn a_pool_keeps_its_tag_in_any_scope() {
+fn a_block_that_is_retagged_at_its_size_moves_so_that_its_fence_stays_whole() {
     let _turn = turn();
-    let heap = Tagged::new(locked(1 << 16), &TAGS);
-    let under = heap.under(Tag::new().origin("parser"));
-    let pool = runheap::Pool::new(&under).unwrap();
-    let _scope = TAGS.enter(Tag::new().origin("other"));
-    pool.alloc([0u8; 9000]).unwrap();
-    let mut groups = TAGS.histograms(runheap::tags::Query::new()).unwrap();
-    let parser = groups.find(|group| group.holder == "parser").unwrap();
-    assert_eq!(parser.bytes as u128, pool.stats().reserved_bytes as u128);
+    let heap = Tagged::new(locked(4096), &TAGS);
+    // SAFETY: the block is used within its size, and the heap turns the second free away.
+    unsafe {
+        let block = heap.alloc(layout(8));
+        block.cast::<u64>().write(7);
+        let _scope = TAGS.enter(Tag::new().origin("fs"));
+        let moved = heap.realloc(block, layout(8), 8);
+        assert_ne!(moved, block);
+        assert_eq!((moved.cast::<u64>().read(), heap.check()), (7, Ok(())));
+        heap.dealloc(moved, layout(8));
+        heap.dealloc(moved, layout(8));
+        assert_eq!(reported(DoubleFree, moved).owner(), Some("fs"));
+    }
 }
 
 #[test]
 fn a_report_on_chunks_stops_at_a_broken_link() {
-    const HEADER: usize = if usize::BITS == 64 { 48 } else { 32 };
-    let mut heap = Heap::empty();
-    heap.init_from_slice(Box::leak(Box::new_uninit_slice(1 << 16)));
+    let mut heap = bare(1 << 16);
     let layout = Layout::new::<[u64; 8]>();
     let [block, _above] = [(); 2].map(|()| heap.allocate(layout).unwrap());
     let is_partial = |heap: &Heap| heap.chunks(runheap::Scale::RUNS).any(|it| it.is_partial);

@@ -21,8 +21,8 @@ use crate::units::{GRANULE, WORD, charge};
 
 pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
 
-/// The most that guards add to a block's size.
-pub(crate) const OVERHEAD: usize = HEADER_BYTES + WORD + GRANULE - 1;
+/// Bytes of a header and the shortest fence.
+pub(crate) const LEAST_GUARDS: usize = HEADER_BYTES + WORD;
 
 const FENCE: u8 = 0xfd;
 const POISON: u8 = 0x5a;
@@ -125,7 +125,7 @@ impl Header {
 /// The bytes of runs that a block of `size` takes, or `None` if no run is that long.
 #[inline]
 pub(crate) fn extent(size: usize) -> Option<usize> {
-    (size <= isize::MAX as usize - OVERHEAD).then(|| HEADER_BYTES + charge(size + WORD))
+    (size <= isize::MAX as usize - LEAST_GUARDS - GRANULE).then(|| charge(size + LEAST_GUARDS))
 }
 
 /// A block, and what its header says. Holding one proves that its whole extent is part of a run in
@@ -209,14 +209,12 @@ impl Guarded {
         Some(start..start + LABEL_BYTES)
     }
 
-    fn offered_owner(self) -> Option<OwnerName> {
-        // SAFETY: the label's bytes lie in the block.
-        unsafe { label::offered(self.block.add(self.label()?.start)) }
-    }
-
     /// Takes the owner from the label, if one is on offer. The block must be its caller's.
     pub(crate) fn take_label(self) {
-        if let (Some(label), owner @ Some(_)) = (self.label(), self.offered_owner()) {
+        if let Some(label) = self.label()
+            // SAFETY: the label's bytes lie in the block.
+            && let owner @ Some(_) = unsafe { label::offered(self.block.add(label.start)) }
+        {
             self.fill(label, FENCE);
             Self { owner, ..self }.write();
         }
@@ -289,9 +287,7 @@ impl Guarded {
     /// Looks for a write past the end of a live block.
     #[inline]
     pub(crate) fn vet_fence(self) -> Result<(), Misuse> {
-        if let Some(label) = self.owner.and_then(|_| self.label())
-            && self.offered_owner().is_none()
-        {
+        if let Some(label) = self.owner.and_then(|_| self.label()) {
             self.vet_fill(label, FENCE, MisuseKind::WritePastEnd)?;
         }
         self.vet_fill(self.fence(), FENCE, MisuseKind::WritePastEnd)
@@ -318,10 +314,18 @@ impl Guarded {
     }
 
     /// `layout` as the block's user knows it: with no trailer.
-    pub(crate) fn as_asked(self, layout: Layout) -> Layout {
+    fn as_asked(self, layout: Layout) -> Layout {
         let trailer = self.owner.map_or(0, |_| TRAILER_BYTES);
         Layout::from_size_align(layout.size().saturating_sub(trailer), layout.align())
             .unwrap_or(layout)
+    }
+
+    #[cold]
+    pub(crate) fn wrong_layout(self, given: Layout) -> Misuse {
+        Misuse {
+            given: Some(self.as_asked(given)),
+            ..self.misuse(MisuseKind::WrongLayout, self.block.addr().get())
+        }
     }
 
     #[cold]

@@ -40,7 +40,7 @@ pub struct Misuse {
     pub address: usize,
     /// The address of the block concerned, and its true layout, if they are still known.
     pub block: Option<(usize, Layout)>,
-    /// The layout that was passed with a bad pointer, or that is wrong itself.
+    /// For a [`WrongLayout`](MisuseKind::WrongLayout), the layout that was passed.
     pub given: Option<Layout>,
     pub(super) owner: Option<OwnerName>,
 }
@@ -63,13 +63,8 @@ impl Misuse {
         }
     }
 
-    pub(crate) fn foreign(pointer: NonNull<u8>, layout: Layout) -> Self {
-        Self::at(MisuseKind::ForeignPointer, pointer.addr().get()).given(layout)
-    }
-
-    pub(crate) fn given(self, layout: Layout) -> Self {
-        let given = Some(layout);
-        Self { given, ..self }
+    pub(crate) fn foreign(pointer: NonNull<u8>) -> Self {
+        Self::at(MisuseKind::ForeignPointer, pointer.addr().get())
     }
 }
 

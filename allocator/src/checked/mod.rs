@@ -19,14 +19,15 @@ mod quarantine;
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-pub(crate) use self::guard::{Era, Guarded, HEADER_BYTES, OVERHEAD, State, extent};
+pub(crate) use self::guard::{Era, Guarded, HEADER_BYTES, LEAST_GUARDS, State, extent};
 pub(crate) use self::misuse::report;
 pub use self::misuse::{Misuse, MisuseHandler, MisuseKind, set_misuse_handler};
 pub(crate) use self::quarantine::Quarantine;
 use crate::advice::Advice;
 use crate::error::AllocError;
 use crate::heap::{Effort, Heap};
-use crate::shared::{self, Shared, Spare};
+use crate::shared::{self, Shared};
+use crate::source::Spare;
 
 /// What a checked heap keeps beside its runs.
 pub(crate) struct Watch {
@@ -63,7 +64,6 @@ pub(crate) trait Front: Sized {
     fn with_owner<T>(
         &mut self,
         block: NonNull<u8>,
-        layout: Layout,
         f: impl FnMut(&mut Heap<Self::Advice>) -> Option<T>,
     ) -> Option<T>;
 }
@@ -80,7 +80,6 @@ impl<A: Advice> Front for &mut Heap<A> {
     fn with_owner<T>(
         &mut self,
         _: NonNull<u8>,
-        _: Layout,
         mut f: impl FnMut(&mut Heap<A>) -> Option<T>,
     ) -> Option<T> {
         let result = f(self);
@@ -111,7 +110,6 @@ impl<H: Shared> Front for Locks<'_, H> {
     fn with_owner<T>(
         &mut self,
         block: NonNull<u8>,
-        layout: Layout,
         mut f: impl FnMut(&mut Heap<H::Advice>) -> Option<T>,
     ) -> Option<T> {
         let has_source = self.0.source().is_some();
@@ -123,7 +121,7 @@ impl<H: Shared> Front for Locks<'_, H> {
             })
         });
         let (result, misuse, surplus) =
-            found.unwrap_or((None, Some(Misuse::foreign(block, layout)), false));
+            found.unwrap_or((None, Some(Misuse::foreign(block)), false));
         if surplus {
             shared::release_empty_chunks(self.0, Spare::Keep);
         }
@@ -166,7 +164,7 @@ pub(crate) fn allocate_resident(
 /// If `block` is a live block of `layout`, it must be unused from now on.
 pub(crate) unsafe fn deallocate(mut front: impl Front, block: NonNull<u8>, layout: Layout) {
     // SAFETY: the caller's promise.
-    front.with_owner(block, layout, |heap| unsafe {
+    front.with_owner(block, |heap| unsafe {
         heap.deallocate_guarded(block, layout)
     });
 }
@@ -184,7 +182,7 @@ pub(crate) unsafe fn reallocate(
     let new = Layout::from_size_align(new_size, old.align()).map_err(|_| AllocError::NoRoom)?;
     // SAFETY: the caller's promise.
     let resize = |heap: &mut Heap<_>| unsafe { heap.resize_guarded(block, old, new_size) };
-    let resized = front.with_owner(block, old, resize);
+    let resized = front.with_owner(block, resize);
     if resized.ok_or(AllocError::NoRoom)? {
         return Ok(block);
     }
@@ -196,7 +194,7 @@ pub(crate) unsafe fn reallocate(
             Ok(moved)
         },
         // The quarantine was emptied on the way, which may have freed the bytes above the block.
-        Err(error) => match front.with_owner(block, old, resize) {
+        Err(error) => match front.with_owner(block, resize) {
             Some(true) => Ok(block),
             _ => Err(error),
         },

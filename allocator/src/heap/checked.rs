@@ -10,7 +10,7 @@ use core::ptr::NonNull;
 
 use super::{Effort, Heap};
 use crate::advice::Advice;
-use crate::checked::{Era, Guarded, HEADER_BYTES, Misuse, MisuseKind, OVERHEAD, State, extent};
+use crate::checked::{Era, Guarded, HEADER_BYTES, LEAST_GUARDS, Misuse, MisuseKind, State, extent};
 use crate::chunk::Chunk;
 use crate::error::{AllocError, Corruption, ensure};
 use crate::runs::Runs;
@@ -159,22 +159,17 @@ impl<A: Advice> Heap<A> {
     fn vet(&self, block: NonNull<u8>, layout: Layout, exactly: bool) -> Result<Guarded, Misuse> {
         let addr = block.addr().get();
         let chunk = self.runs.chunks().find(addr);
-        let chunk = chunk.ok_or_else(|| Misuse::foreign(block, layout))?;
+        let chunk = chunk.ok_or_else(|| Misuse::foreign(block))?;
         let era = self.watch.era;
-        let guarded =
-            guarded_at(chunk, addr, era).ok_or_else(|| match diagnose(chunk, addr, era) {
-                elsewhere if elsewhere.address != addr => elsewhere,
-                misuse => misuse.given(layout),
-            })?;
+        let guarded = guarded_at(chunk, addr, era).ok_or_else(|| diagnose(chunk, addr, era))?;
         let own = guarded.layout;
-        let kind = if guarded.state != State::Live {
-            MisuseKind::DoubleFree
+        if guarded.state != State::Live {
+            Err(guarded.misuse(MisuseKind::DoubleFree, addr))
         } else if own.size() != layout.size() || exactly && own != layout {
-            MisuseKind::WrongLayout
+            Err(guarded.wrong_layout(layout))
         } else {
-            return guarded.vet_fence().map(|()| guarded);
-        };
-        Err(guarded.misuse(kind, addr).given(guarded.as_asked(layout)))
+            guarded.vet_fence().map(|()| guarded)
+        }
     }
 
     /// The live block of `layout` at `block`. If there is none, that is noted.
@@ -321,7 +316,7 @@ impl<A: Advice> Heap<A> {
     pub(super) fn with_guards(&self, mut stats: Stats) -> Stats {
         stats.metadata_bytes += self.watch.guard_bytes;
         stats.free_bytes = stats.free_bytes.saturating_sub(self.watch.guard_bytes);
-        stats.largest_free_bytes = self.runs.longest_vetted().saturating_sub(OVERHEAD);
+        stats.largest_free_bytes = self.runs.longest_vetted().saturating_sub(LEAST_GUARDS);
         stats
     }
 

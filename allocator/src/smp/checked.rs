@@ -21,11 +21,10 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Front for &SmpHeap<C, A, S> {
     fn with_owner<T>(
         &mut self,
         block: NonNull<u8>,
-        layout: Layout,
         f: impl FnMut(&mut Heap<A>) -> Option<T>,
     ) -> Option<T> {
         self.with_local(|local| self.catch_up(local));
-        Locks(*self).with_owner(block, layout, f)
+        Locks(*self).with_owner(block, f)
     }
 }
 
@@ -73,7 +72,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
             None if was_busy => unsafe {
                 self.deferred.push(block.sub(HEADER_BYTES), layout.size());
             },
-            None => checked::report(Some(Misuse::foreign(block, layout))),
+            None => checked::report(Some(Misuse::foreign(block))),
         }
     }
 }

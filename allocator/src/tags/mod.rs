@@ -54,6 +54,8 @@
 
 mod cell;
 mod context;
+#[cfg(feature = "checked")]
+mod labeller;
 mod mode;
 mod name;
 mod query;

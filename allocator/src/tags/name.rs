@@ -84,3 +84,14 @@ impl fmt::Debug for Name {
         fmt::Debug::fmt(self.as_str(), f)
     }
 }
+
+/// An origin and a kind, shown as `net/packet`, or as `net` if the kind is empty.
+pub(super) struct Path(pub(super) Name, pub(super) Name);
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(origin, kind) = self;
+        let slash = if kind.is_empty() { "" } else { "/" };
+        write!(f, "{origin}{slash}{kind}")
+    }
+}

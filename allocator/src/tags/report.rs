@@ -6,6 +6,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::{fmt, mem};
 
+use super::name::Path;
 use super::{Context, Mode, Name, Query, QueryError, Tagged, Tags, trailer};
 use crate::stats::{Stats, TryStats};
 use crate::units::GRANULE;
@@ -157,14 +158,8 @@ impl fmt::Display for OutOfMemory {
         }
         for holder in self.holders() {
             let Holder { bytes, blocks, .. } = holder;
-            write!(
-                f,
-                "\n{bytes:>12} bytes {blocks:>8} blocks  {}",
-                holder.origin
-            )?;
-            if !holder.kind.is_empty() {
-                write!(f, "/{}", holder.kind)?;
-            }
+            let path = Path(holder.origin, holder.kind);
+            write!(f, "\n{bytes:>12} bytes {blocks:>8} blocks  {path}")?;
         }
         if self.unattributed_bytes > 0 {
             let bytes = self.unattributed_bytes;

@@ -3,6 +3,7 @@
 
 use core::{fmt, iter};
 
+use super::name::Path;
 use super::query::Label;
 use super::{Context, Mode, Name, Query, QueryError, Site, Tags};
 
@@ -60,10 +61,8 @@ pub struct Change {
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { bytes, blocks, .. } = self;
-        write!(f, "{bytes:+} bytes in {blocks:+} blocks: {}", self.origin)?;
-        if !self.kind.is_empty() {
-            write!(f, "/{}", self.kind)?;
-        }
+        let path = Path(self.origin, self.kind);
+        write!(f, "{bytes:+} bytes in {blocks:+} blocks: {path}")?;
         if self.site != Site::NONE {
             write!(f, " at {}", self.site)?;
         }

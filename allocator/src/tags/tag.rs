@@ -3,7 +3,7 @@
 
 use core::fmt;
 
-use super::name::Name;
+use super::name::{Name, Path};
 use crate::units::WORD;
 
 /// The origin of a block that has none.
@@ -138,10 +138,7 @@ impl Tag {
 
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.origin)?;
-        if let Some(kind) = self.kind.given() {
-            write!(f, "/{kind}")?;
-        }
+        write!(f, "{}", Path(self.origin, self.kind))?;
         if let Some((id, name)) = self.task {
             write!(f, ", task {id} ({name})")?;
         }

@@ -27,7 +27,7 @@ pub struct Tagged<'a, H, T> {
     tags: &'a T,
     pub(super) failure: Failure,
     #[cfg(feature = "checked")]
-    labeller: crate::checked::label::Labeller,
+    labeller: super::labeller::Labeller,
 }
 
 impl<'a, H, C: Context, M: Mode> Tagged<'a, H, Tags<C, M>> {
@@ -38,7 +38,7 @@ impl<'a, H, C: Context, M: Mode> Tagged<'a, H, Tags<C, M>> {
             tags,
             failure: Failure::none(),
             #[cfg(feature = "checked")]
-            labeller: crate::checked::label::Labeller::new(),
+            labeller: super::labeller::Labeller::new(),
         }
     }
 
@@ -157,10 +157,7 @@ unsafe impl<H: GlobalAlloc, C: Context, M: Mode> GlobalAlloc for Tagged<'_, H, T
                 return self.heap.dealloc(block, layout);
             };
             #[cfg(feature = "checked")]
-            if !self
-                .labeller
-                .vet(&self.heap, block, trailer::extended(layout))
-            {
+            if !self.labeller.vet(&self.heap, block, layout) {
                 return;
             }
             let (live, size) = (NonNull::new_unchecked(block), layout.size());
@@ -179,11 +176,16 @@ unsafe impl<H: GlobalAlloc, C: Context, M: Mode> GlobalAlloc for Tagged<'_, H, T
                 return self.heap.realloc(block, layout, new_size);
             };
             #[cfg(feature = "checked")]
-            if !self
-                .labeller
-                .vet(&self.heap, block, trailer::extended(layout))
-            {
+            if !self.labeller.vet(&self.heap, block, layout) {
                 return ptr::null_mut();
+            } else if new_size == layout.size() {
+                // Its label is part of the fence, which an audit may be reading. So it moves.
+                let moved = self.alloc(layout);
+                if !moved.is_null() {
+                    moved.copy_from_nonoverlapping(block, new_size);
+                    self.dealloc(block, layout);
+                }
+                return moved;
             }
             let (live, size) = (NonNull::new_unchecked(block), layout.size());
             let cell = trailer::read(live, size);
