@@ -1,5 +1,5 @@
-//! Guests whose output makes no sense. A shell script stands in for QEMU, as it can send in a
-//! second what an emulated UART takes minutes over.
+//! Guests whose output makes no sense, or is of another release. A shell script stands in for QEMU,
+//! as it can send in a second what an emulated UART takes minutes over.
 
 use std::fs;
 use std::process::{Command, Stdio};
@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use runheap_guest::wire::{self, LOG, RECORD, START};
 
 use crate::fakes::{Fakes, QEMU};
-use crate::support::{Exits, stunt};
+use crate::support::{Exits, kernel, runheap, stunt, workspace};
 
 const FLOOD_BYTES: usize = 6 << 20;
 
@@ -76,4 +76,33 @@ fn a_guest_that_stops_in_mid_record_fails_and_its_text_is_kept() {
             .prints(&["so far"])
             .says(&["damaged or cut short: 1", verdict]);
     }
+}
+
+#[test]
+fn the_first_releases_records_are_read_and_a_later_kind_is_skipped() {
+    // As real kernels sent them. The file never changes.
+    let first = fs::read(workspace().join("tests/report/records-1.bin")).unwrap();
+    let bytes = [frame(RECORD, b"\x05later\x01\x02"), first].concat();
+    let fakes = Fakes::new();
+    let mut command = sending(&fakes, &bytes, "exit 33");
+    command.env("RUNHEAP_OUT_DIR", fakes.path("out"));
+    let run = command.arg("--json").exits(0);
+    assert!(!run.stderr.contains("warning"), "{}", run.stderr);
+
+    let saved = run.json();
+    let snapshot = &saved["heap_maps"][0]["snapshots"][0];
+    assert_eq!(snapshot["areas"][0]["pages"], "315b 701u 8m");
+    let scenes = &saved["scenes"];
+    assert_eq!(
+        scenes["tags"]["differences"][0]["changes"][0]["blocks"],
+        100
+    );
+    assert_eq!(scenes["working-set"]["reports"][0]["snapshots"], 16);
+    assert_eq!(scenes["profile"]["samples"]["kept"], 206);
+
+    let list = runheap(&["boot", kernel("failing-tests"), "--list"]);
+    fakes
+        .host(list)
+        .exits(0)
+        .prints(&["passes: test", "11 tests"]);
 }
