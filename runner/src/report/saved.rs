@@ -1,4 +1,7 @@
-//! Reads a saved run, or says why not. Keys that it does not know are ignored.
+//! Reads a saved run, or says why not.
+//!
+//! The types that the report reads are its own, and not those that wrote the run: they ignore keys
+//! that they don't know, and a key that is added in a later release needs a default.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

@@ -240,6 +240,19 @@ mod tests {
     }
 
     #[test]
+    fn a_timer_that_never_fired_gets_one_warning() {
+        let mut collector = Collector::default();
+        let masked = Summary {
+            period_nanos: Some(1),
+            skipped_ticks: 9,
+            ..summary(0)
+        };
+        collector.end(&masked).unwrap();
+        let warnings: Vec<_> = collector.reports[0].warnings().collect();
+        assert!(matches!(warnings[..], [only] if only.contains("no snapshot")));
+    }
+
+    #[test]
     fn a_gap_a_missing_end_and_a_ninth_level_are_errors() {
         let mut collector = Collector::default();
         collector.add_steps(steps(0, 0, &[1])).unwrap();

@@ -75,7 +75,7 @@ impl Report {
         lines
     }
 
-    fn warnings(&self) -> impl Iterator<Item = &'static str> {
+    pub(super) fn warnings(&self) -> impl Iterator<Item = &'static str> {
         let warnings = [
             (
                 !self.complete,
@@ -86,7 +86,7 @@ impl Report {
                 "the timer took no snapshot: the run was too short, or had interrupts masked",
             ),
             (
-                self.skipped_ticks > self.snapshots / 10,
+                self.snapshots > 0 && self.skipped_ticks > self.snapshots / 10,
                 "snapshots could not keep up with the timer, so steps differ in length",
             ),
         ];
