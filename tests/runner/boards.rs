@@ -51,6 +51,7 @@ fn the_demo_runs_the_scenes_that_fit_and_says_why_others_do_not() {
         if board == "cortex-m0" {
             run.says(&["Skipping versus", "compare-and-swap"]);
         } else {
+            run.says(&["runheap is a FirmwareHeap"]);
             let first = &saved["scenes"]["versus"]["workloads"][0];
             assert!(first["runheap_nanos"].as_u64().unwrap() > 0);
         }

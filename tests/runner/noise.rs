@@ -93,10 +93,10 @@ fn the_first_releases_records_are_read_and_a_later_kind_is_skipped() {
     let snapshot = &saved["heap_maps"][0]["snapshots"][0];
     assert_eq!(snapshot["areas"][0]["pages"], "315b 701u 8m");
     let scenes = &saved["scenes"];
-    assert_eq!(
-        scenes["tags"]["differences"][0]["changes"][0]["blocks"],
-        100
-    );
+    // How the rows merge depends on the symbols of the kernel that stands in.
+    let changes = scenes["tags"]["differences"][0]["changes"].as_array();
+    let blocks = changes.unwrap().iter().map(|it| it["blocks"].as_u64());
+    assert_eq!(blocks.sum::<Option<u64>>(), Some(300));
     assert_eq!(scenes["working-set"]["reports"][0]["snapshots"], 16);
     assert_eq!(scenes["profile"]["samples"]["kept"], 206);
 

@@ -63,8 +63,11 @@ impl View for Versus {
             "  Times of whole programs, the best of {} rounds.",
             self.rounds
         ));
-        console
-            .line("  runheap is an SmpHeap: it masks interrupts, and locks only on a cache miss.");
+        console.line(if machine.board.has.contains(&Need::SeveralCpus) {
+            "  runheap is an SmpHeap: it masks interrupts, and locks only on a cache miss."
+        } else {
+            "  runheap is a FirmwareHeap: each call is a critical section, which masks interrupts."
+        });
         console.line("  linked_list_allocator takes a spin lock, and does not mask interrupts.");
         let emulated = machine.is_emulated();
         if emulated {
