@@ -7,6 +7,12 @@ pub(crate) const WORD: usize = size_of::<usize>();
 /// The unit of length and of alignment: room for the two links of a free run.
 pub(crate) const GRANULE: usize = 2 * WORD;
 
+/// Bytes that a free run uses at its start, for its links and length.
+pub(crate) const HEAD_BYTES: usize = 3 * WORD;
+
+/// Bytes that a free run uses at its end, for its length.
+pub(crate) const FOOT_BYTES: usize = WORD;
+
 /// Bytes that one entry of a page map describes. A larger platform page has several entries.
 pub(crate) const PAGE: usize = 4096;
 

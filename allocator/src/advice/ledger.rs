@@ -5,9 +5,8 @@ use core::ops::Range;
 use super::policy::{PurgePolicy, Threshold};
 use crate::chunk::{Chunk, Chunks, Page, count, leading};
 use crate::error::{Corruption, ensure};
-use crate::runs::{FOOT_BYTES, HEAD_BYTES};
 use crate::stats::PageStats;
-use crate::units::PAGE;
+use crate::units::{FOOT_BYTES, HEAD_BYTES, PAGE};
 
 /// The number of the platform page's first entry, for the page that holds `addr`.
 #[inline]

@@ -31,6 +31,14 @@ use crate::chunk::Chunks;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Refused;
 
+impl core::fmt::Display for Refused {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.write_str("the platform refused the advice")
+    }
+}
+
+impl core::error::Error for Refused {}
+
 /// What pages hold when they come back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -300,12 +300,19 @@ impl Stack<'_> {
         unsafe { self.ends.top.offset_from_unsigned(self.base) }
     }
 
-    /// Half the stack's depth: how many blocks move at once, so that a run of pushes or of pops
-    /// must be as long again before the next move.
+    /// Half the stack's depth: how many blocks move under one lock, so that a run of pushes or of
+    /// pops must be as long again before the next move.
     #[inline]
     pub(crate) fn batch(&self) -> usize {
         // SAFETY: by *Stacked*, `end` ends the stack that begins at `base`.
         unsafe { self.ends.end.offset_from_unsigned(self.base) / 2 }
+    }
+
+    /// How many blocks move to or from the slabs at once. There is no lock to spread over them, so
+    /// more would gain little speed, and make the calls that move them slow.
+    #[inline]
+    pub(crate) fn slab_batch(&self) -> usize {
+        self.batch().div_ceil(2).min(16)
     }
 
     /// Lets `supply` write blocks to the first of up to `count` free slots, and say how many.

@@ -43,6 +43,19 @@ impl<A: Advice> Heap<A> {
         !COMPACT && is_medium(len) && unsafe { chunk.is_edge(addr + GRANULE) }
     }
 
+    /// The length of the block at `addr`, which is charged `len`, and whether it is padded.
+    ///
+    /// # Safety
+    /// It must be a block of `chunk`.
+    #[inline]
+    pub(super) unsafe fn true_len(chunk: Chunk, addr: usize, len: usize) -> (usize, bool) {
+        // SAFETY: the caller's promise.
+        match unsafe { Self::is_padded(chunk, addr, len) } {
+            true => (SizeClass::medium(len).len(), true),
+            false => (len, false),
+        }
+    }
+
     /// Clears the mark of a padded block.
     ///
     /// # Safety

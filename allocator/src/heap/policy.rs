@@ -15,9 +15,6 @@ use crate::units::{COMPACT, GRANULE};
 /// A heap that is not roomy empties its cache each time that it fills by this part of what is left.
 const FILL_STEPS: usize = 8;
 
-/// The most blocks that move between the cache and the slabs in one call.
-pub(super) const SLAB_BATCH: usize = 16;
-
 impl<A: Advice> Heap<A> {
     /// The size that policy goes by. A heap that has a source is not as full as it looks.
     #[inline]

@@ -4,7 +4,6 @@ use core::mem;
 use core::ptr::NonNull;
 
 use super::Heap;
-use super::policy::SLAB_BATCH;
 use crate::advice::Advice;
 use crate::cache::Cache;
 use crate::class::{SMALL_CLASSES, SMALL_MAX, SizeClass, is_medium};
@@ -60,7 +59,7 @@ impl<A: Advice> Heap<A> {
             let Some(mut stack) = self.cache.stack(class) else {
                 return release_small(slabs, runs, &[block], len);
             };
-            stack.drain(stack.batch().min(SLAB_BATCH), |blocks| {
+            stack.drain(stack.slab_batch(), |blocks| {
                 release_small(slabs, runs, blocks, len)
             });
             self.cache.push(class, block);
@@ -122,7 +121,7 @@ pub(super) unsafe fn release_small(
         // SAFETY: the caller's promise. By *Charged*, a small block outside a slab is `len` long.
         unsafe {
             if let Some(chunk) = runs.chunks().find(addr) {
-                match slabs.give(runs, chunk, addr, blocks) {
+                match slabs.give(runs, chunk, blocks) {
                     0 => runs.release_block(block, len),
                     given => count = given,
                 }

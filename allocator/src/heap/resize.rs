@@ -124,12 +124,7 @@ impl<A: Advice> Heap<A> {
                 }
                 self.slabs.dissolve_at(&mut self.runs, chunk, addr);
             }
-            let padded = Self::is_padded(chunk, addr, old_len);
-            let held = if padded {
-                SizeClass::medium(old_len).len()
-            } else {
-                old_len
-            };
+            let (held, padded) = Self::true_len(chunk, addr, old_len);
             if !(padded && is_medium(new_len) && SizeClass::medium(new_len).len() == held) {
                 if padded && old_len.min(new_len) <= CHEAP_COPY && !insist {
                     return false;
@@ -199,12 +194,7 @@ impl<A: Advice> Heap<A> {
         unsafe {
             let chunk = self.runs.chunks().find(addr)?;
             self.slabs.dissolve_at(&mut self.runs, chunk, addr);
-            let padded = Self::is_padded(chunk, addr, old_len);
-            let held = if padded {
-                SizeClass::medium(old_len).len()
-            } else {
-                old_len
-            };
+            let (held, padded) = Self::true_len(chunk, addr, old_len);
             let grown = self
                 .runs
                 .grow_down(chunk, addr..addr + held, new_len, new.align())?;

@@ -4,7 +4,6 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use super::Heap;
-use super::policy::SLAB_BATCH;
 use crate::advice::Advice;
 use crate::class::{SMALL_MAX, SizeClass};
 use crate::error::AllocError;
@@ -42,13 +41,22 @@ impl<A: Advice> Heap<A> {
                 self.counters.allocated(len);
                 return Ok(block);
             }
-        } else if align <= GRANULE
-            && (len > SMALL_MAX || !self.slabs.is_open())
-            && !self.cache_needs_tending(len)
-        {
-            return self.allocate_plain(len, effort);
+        } else if align <= GRANULE && !self.cache_needs_tending(len) {
+            return match len <= SMALL_MAX && self.slabs.is_open() {
+                true => self.allocate_small(len, effort),
+                false => self.allocate_plain(len, effort),
+            };
         }
         self.allocate_in_any_way(len, align, effort)
+    }
+
+    #[inline(never)]
+    fn allocate_small(&mut self, len: usize, effort: Effort) -> Result<NonNull<u8>, AllocError> {
+        let Some(block) = self.refill(SizeClass::small(len)) else {
+            return self.allocate_plain(len, effort);
+        };
+        self.counters.allocated(len);
+        Ok(block)
     }
 
     #[inline(never)]
@@ -125,24 +133,32 @@ impl<A: Advice> Heap<A> {
         found.map_or_else(|| self.runs.allocate(len, align), Ok)
     }
 
-    /// A small block from a slab, with a batch more for the cache.
+    /// A small block from a slab, at any alignment that the cache could not serve.
     #[inline(never)]
     fn obtain_from_slab(&mut self, len: usize, align: usize) -> Option<NonNull<u8>> {
-        // A slab's blocks are as aligned as their length, and no more.
-        if len & (align - 1) != 0 {
-            return None;
-        }
         let class = SizeClass::small(len);
-        let runs = self.is_roomy().then_some(&mut self.runs);
-        match self.cache.stack(class) {
-            // SAFETY: `take` says how many blocks of the class it wrote, and the cache serves it.
-            Some(mut stack) if stack.len() == 0 => unsafe {
-                stack.fill(stack.batch().min(SLAB_BATCH), |slots| {
-                    self.slabs.take(class, slots, runs)
-                });
-                self.cache.pop(class, align)
-            },
+        match self.cache.stack(class).map(|stack| stack.len()) {
+            // A slab's blocks are as aligned as their length, and no more.
+            _ if len & (align - 1) != 0 => None,
+            Some(0) => self.refill(class),
             _ => self.slabs.take_one(class),
+        }
+    }
+
+    /// A block of the small `class`, from its stack. If that is empty, the slabs fill it first.
+    #[inline(always)]
+    fn refill(&mut self, class: SizeClass) -> Option<NonNull<u8>> {
+        let runs = self.is_roomy().then_some(&mut self.runs);
+        let Some(mut stack) = self.cache.stack(class) else {
+            return self.slabs.take_one(class);
+        };
+        // SAFETY: `take` says how many blocks of the class it wrote, and the cache serves it.
+        unsafe {
+            if stack.len() == 0 {
+                let count = stack.slab_batch();
+                stack.fill(count, |slots| self.slabs.take(class, slots, runs));
+            }
+            self.cache.pop(class, GRANULE)
         }
     }
 

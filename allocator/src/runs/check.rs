@@ -1,11 +1,11 @@
 //! The audit of the runs. It follows no link before it knows that the link leads into a chunk.
 
 use super::Runs;
-use super::free_run::{FreeRun, HEAD_BYTES};
+use super::free_run::FreeRun;
 use crate::advice::{Advice, Tally};
 use crate::chunk::{Chunk, Page};
 use crate::error::{Corruption, ensure};
-use crate::units::{GRANULE, PAGE, WORD};
+use crate::units::{GRANULE, HEAD_BYTES, PAGE, WORD};
 
 impl<A: Advice> Runs<A> {
     /// Audits the chunks, the bins and the page states, given that `padded` blocks carry a mark.

@@ -12,16 +12,10 @@
 use core::hint::select_unpredictable;
 use core::ptr::{self, NonNull};
 
-use crate::units::{GRANULE, WORD};
+use crate::units::{GRANULE, HEAD_BYTES};
 
 /// A bin's head, or a run's `next`.
 pub(super) type Link = Option<FreeRun>;
-
-/// Bytes that a free run uses at its start.
-pub(crate) const HEAD_BYTES: usize = size_of::<Head>();
-
-/// Bytes that a free run uses at its end.
-pub(crate) const FOOT_BYTES: usize = WORD;
 
 /// The bit of `back` that marks a run of one granule.
 const SINGLE: usize = 1;
@@ -32,6 +26,8 @@ struct Head {
     back: *mut Link,
     len: usize,
 }
+
+const _: () = assert!(size_of::<Head>() == HEAD_BYTES);
 
 /// A pointer to a free run, with its chunk's provenance. Holding one proves that the run's head
 /// and foot are initialised and, by *Resident ends*, can be read and written.

@@ -31,7 +31,6 @@ use core::ptr::NonNull;
 use self::bins::Bins;
 use self::fit::{Fit, Look};
 use self::free_run::FreeRun;
-pub(crate) use self::free_run::{FOOT_BYTES, HEAD_BYTES};
 pub(crate) use self::grow::region_len_for;
 pub(crate) use self::zero::Unwiped;
 use crate::advice::{Advice, Ledger, Pager};

@@ -9,11 +9,11 @@ use core::ptr::NonNull;
 
 use super::Runs;
 use super::fit::Fit;
-use super::free_run::{FOOT_BYTES, FreeRun, HEAD_BYTES};
+use super::free_run::FreeRun;
 use crate::advice::Advice;
 use crate::chunk::{Chunk, Page};
 use crate::error::AllocError;
-use crate::units::{GRANULE, PAGE, gap_to};
+use crate::units::{FOOT_BYTES, GRANULE, HEAD_BYTES, PAGE, gap_to};
 
 /// The address of a free run whose head or foot has been changed.
 pub(crate) struct Broken(pub(crate) usize);

@@ -1,9 +1,9 @@
 //! The audit of the slabs.
 
-use super::slab::{HEADER_BYTES, SLAB, Slab};
+use super::slab::{SLAB, Slab};
 use super::{DIRECTORY_LEN, Slabs};
 use crate::chunk::{Chunk, Chunks, Page, count, leading};
-use crate::class::{SMALL_CLASSES, SMALL_MAX, SizeClass};
+use crate::class::{SMALL_CLASSES, SizeClass};
 use crate::error::{Corruption, ensure};
 use crate::units::{GRANULE, PAGE};
 
@@ -38,11 +38,7 @@ impl Slabs {
                 )?;
                 // SAFETY: the flags say that this is a slab, and any bytes are a valid header.
                 let slab = unsafe { Slab::of(chunk.at(start)) };
-                ensure(
-                    slab.block_len() <= SMALL_MAX && slab.is_tallied(),
-                    "Tallied",
-                    slab.addr(),
-                )?;
+                ensure(slab.is_tallied(), "Tallied", slab.addr())?;
                 ensure(slab.free() < slab.capacity(), "Listed", slab.addr())?;
                 slabs += 1;
                 partial += usize::from(slab.free() > 0);
@@ -60,7 +56,7 @@ impl Slabs {
             let mut link = Self::list(directory, class);
             // SAFETY: `link` is a list's head, or lies in a slab that was just audited.
             while let Some(slab) = unsafe { link.read() } {
-                let is_header = slab.addr() % SLAB == SLAB - HEADER_BYTES;
+                let is_header = slab.addr().is_multiple_of(SLAB);
                 let is_slab = chunks
                     .find(slab.addr())
                     .is_some_and(|chunk| is_flagged(chunk, slab.addr()));

@@ -244,35 +244,35 @@ impl Slabs {
         }
     }
 
-    /// Frees the first of `blocks` for as long as they lie in one slab, and returns how many. Blocks
-    /// that die together were mostly born together, so one look at the page map serves for many.
+    /// Frees the first of `blocks` for as long as they lie in slabs of `chunk`, and returns how many.
     ///
     /// # Safety
-    /// They must be blocks of `runs` that are unused from now on, and the first must be at `addr`
-    /// in `chunk`.
+    /// They must be blocks of `runs` that are unused from now on, and `chunk` must be one of its.
     #[inline]
     pub(crate) unsafe fn give(
         &mut self,
         runs: &mut Runs<impl Advice>,
         chunk: Chunk,
-        addr: usize,
         blocks: &[NonNull<u8>],
     ) -> usize {
-        // SAFETY: the caller's promise. By *Listed*, a slab that had no free block is in no list.
-        unsafe {
-            let Some(slab) = self.slab_at(chunk, addr) else {
-                return 0;
-            };
-            let count = slab.give(blocks);
-            if slab.free() == count
-                && let Some(directory) = self.0
-            {
-                slab.link(Self::list(directory, SizeClass::small(slab.block_len())));
+        let mut count = 0;
+        for addr in blocks.iter().map(|block| block.addr().get()) {
+            // SAFETY: the caller's promise. A slab has several blocks, so by *Listed* it is in its
+            // list unless this is its first free one.
+            unsafe {
+                let slab = chunk.covers(addr).then(|| self.slab_at(chunk, addr));
+                let Some(slab) = slab.flatten() else { break };
+                let free = slab.give(addr);
+                if free == slab.capacity() {
+                    self.dissolve(runs, slab);
+                } else if free == 1
+                    && let Some(directory) = self.0
+                {
+                    slab.link(Self::list(directory, SizeClass::small(slab.block_len())));
+                }
             }
-            if slab.free() == slab.capacity() {
-                self.dissolve(runs, slab);
-            }
-            count
+            count += 1;
         }
+        count
     }
 }

@@ -1,25 +1,28 @@
 //! One slab: a run cut into equal blocks.
 //!
 //! ```text
-//! | block | block | block | ... | block | unused | links, counts, a bit for each free block |
+//! | links, counts, a bit for each free block | unused | block | block | ... | block |
 //! ^ a multiple of the slab's length
 //! ```
 //!
-//! The header is at the end, so a block is as aligned as its length allows. Free blocks are bits,
-//! not a list: a batch moves without a chain of cache misses, and comes out in address order.
+//! The header takes the place of the free run's head, so making a slab touches no cold line for it.
+//! The blocks are packed against the end, so each is as aligned as its length allows. Free blocks are
+//! bits, not a list: a batch moves without a chain of cache misses, and comes out in address order.
 //!
 //! # Invariants
-//! - **Tallied**: `free` bits are set, all below `capacity`.
+//! - **Tallied**: the words up to that of bit `capacity` are initialised. `free` of their bits are
+//!   set, all below `capacity`.
 
 use core::mem::{self, MaybeUninit};
 use core::ops::Range;
 use core::ptr::{self, NonNull};
+use core::{array, slice};
 
 use crate::class::{SMALL_CLASSES, SizeClass};
 use crate::units::GRANULE;
 
 /// The length of a slab, and its alignment.
-pub(crate) const SLAB: usize = 16 << 10;
+pub(crate) const SLAB: usize = 32 << 10;
 
 /// Bytes of a slab that hold no blocks, at the least.
 pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
@@ -48,7 +51,6 @@ pub(super) type Link = Option<Slab>;
 
 #[repr(C)]
 struct Header {
-    bits: [usize; WORDS],
     next: Link,
     /// What points at this slab, while it is in a list.
     back: *mut Link,
@@ -57,9 +59,10 @@ struct Header {
     block_len: u32,
     capacity: u32,
     free: u32,
+    bits: [MaybeUninit<usize>; WORDS],
 }
 
-/// The number of the block that begins `offset` bytes into its slab.
+/// The number of the block that begins `offset` bytes after the first.
 #[inline]
 fn index_at(offset: usize, reciprocal: u32) -> usize {
     (offset * reciprocal as usize) >> (RECIPROCAL_SHIFT + GRANULE.ilog2())
@@ -78,18 +81,18 @@ impl Slab {
     /// `run` must be [`SLAB`] bytes, so aligned, that nothing else uses. `class` must be small.
     pub(super) unsafe fn create(run: NonNull<u8>, class: SizeClass) -> Self {
         let (capacity, reciprocal) = CUTS[class.index() % SMALL_CLASSES];
-        // SAFETY: the caller gave the run, and the header lies at its end. It takes some of the
-        // slab, so the bits stop short of the last word's end.
+        // SAFETY: the caller gave the run, and the header begins it. That takes some of the slab,
+        // so the bits stop short of the last word's end.
         unsafe {
             let slab = Self::of(run);
             slab.0.write(Header {
-                bits: [0; WORDS],
                 next: None,
                 back: ptr::null_mut(),
                 reciprocal,
                 block_len: class.small_len() as u32,
                 capacity,
                 free: capacity,
+                bits: [MaybeUninit::uninit(); WORDS],
             });
             let (bits, whole) = (slab.words(), capacity as usize / BITS);
             bits.write_bytes(!0, whole);
@@ -102,9 +105,7 @@ impl Slab {
     /// `inside` must point into a slab, with its chunk's provenance.
     #[inline]
     pub(super) unsafe fn of(inside: NonNull<u8>) -> Self {
-        let header = inside
-            .as_ptr()
-            .map_addr(|addr| (addr | (SLAB - 1)) - (HEADER_BYTES - 1));
+        let header = inside.as_ptr().map_addr(|addr| addr & !(SLAB - 1));
         // SAFETY: the header lies in the slab, so it is not at null.
         Self(unsafe { NonNull::new_unchecked(header.cast()) })
     }
@@ -123,8 +124,19 @@ impl Slab {
 
     #[inline]
     pub(super) fn start(self) -> NonNull<u8> {
-        // SAFETY: the header ends the slab.
-        unsafe { self.0.cast::<u8>().sub(SLAB - HEADER_BYTES) }
+        self.0.cast()
+    }
+
+    /// The offset of the first block.
+    #[inline]
+    fn first(self) -> usize {
+        SLAB - self.capacity() * self.block_len()
+    }
+
+    /// The words that have a bit for some block. The capacity must be sound.
+    fn bits<'a>(self) -> &'a [usize] {
+        // SAFETY: by *Tallied* they are initialised, and no caller keeps them across a write.
+        unsafe { slice::from_raw_parts(self.words(), self.capacity() / BITS + 1) }
     }
 
     /// The header's address, which a damaged link may have anywhere.
@@ -153,13 +165,13 @@ impl Slab {
     /// There must be as many free blocks as slots.
     #[inline]
     pub(super) unsafe fn take(self, slots: &mut [MaybeUninit<NonNull<u8>>]) {
-        let (start, block_len) = (self.start(), self.block_len());
+        let block_len = self.block_len();
         // SAFETY: a `Slab` proves the header ours. By *Tallied* the words hold enough set bits for
         // the slots, and each names a block inside the slab.
         unsafe {
             (*self.0.as_ptr()).free -= slots.len() as u32;
             let mut word = self.words();
-            let (mut bits, mut first) = (*word, start);
+            let (mut bits, mut first) = (*word, self.start().add(self.first()));
             for slot in slots.iter_mut().rev() {
                 while bits == 0 {
                     *word = 0;
@@ -173,40 +185,33 @@ impl Slab {
         }
     }
 
-    /// Frees the first of `blocks` for as long as they lie in this slab, and returns how many.
+    /// Frees the block at `addr`, and returns how many are now free.
     ///
     /// # Safety
-    /// Those must be blocks of this slab that are not free, each there once.
+    /// It must be a block of this slab that is not free.
     #[inline]
-    pub(super) unsafe fn give(self, blocks: &[NonNull<u8>]) -> usize {
-        let (start, reciprocal) = (self.start().addr().get(), self.header().reciprocal);
-        let mut count = 0;
+    pub(super) unsafe fn give(self, addr: usize) -> usize {
+        let index = index_at(addr % SLAB - self.first(), self.header().reciprocal);
+        let free = self.header().free + 1;
         // SAFETY: a `Slab` proves the header ours, and a block's index is below `capacity`.
         unsafe {
-            for block in blocks {
-                let offset = block.addr().get().wrapping_sub(start);
-                if offset >= SLAB {
-                    break;
-                }
-                let index = index_at(offset, reciprocal);
-                *self.words().add(index / BITS) |= 1 << (index % BITS);
-                count += 1;
-            }
-            (*self.0.as_ptr()).free += count as u32;
+            (*self.0.as_ptr()).free = free;
+            *self.words().add(index / BITS) |= 1 << (index % BITS);
         }
-        count
+        free as usize
     }
 
     /// The stretches of the slab, as offsets, that are not blocks in use. They are read from a copy
     /// of the header, so the slab's bytes may be written meanwhile.
     pub(super) fn gaps(self) -> impl Iterator<Item = Range<usize>> {
-        let (bits, capacity, block_len) = (self.header().bits, self.capacity(), self.block_len());
+        let (first, capacity, block_len) = (self.first(), self.capacity(), self.block_len());
+        let bits: [usize; WORDS] = array::from_fn(|word| *self.bits().get(word).unwrap_or(&0));
         let is_taken =
             move |&index: &usize| bits[index / BITS % WORDS] & (1 << (index % BITS)) == 0;
         let mut from = 0;
         let ends = (0..capacity)
             .filter(is_taken)
-            .map(move |index| index * block_len)
+            .map(move |index| first + index * block_len)
             .chain([SLAB]);
         ends.map(move |end| mem::replace(&mut from, end + block_len)..end)
             .filter(|gap| !gap.is_empty())
@@ -214,33 +219,25 @@ impl Slab {
 
     /// Whether a block begins at `addr` and is not free.
     pub(super) fn is_taken(self, addr: usize) -> bool {
-        let index = index_at(addr % SLAB, self.header().reciprocal);
-        let word = self.header().bits.get(index / BITS);
-        index < self.capacity()
-            && index * self.block_len() == addr % SLAB
-            && word.is_some_and(|word| word & (1 << (index % BITS)) == 0)
+        (addr % SLAB)
+            .checked_sub(self.first())
+            .is_some_and(|offset| {
+                let index = index_at(offset, self.header().reciprocal);
+                let word = self.bits().get(index / BITS);
+                index * self.block_len() == offset
+                    && word.is_some_and(|word| word & (1 << (index % BITS)) == 0)
+            })
     }
 
-    /// Whether the header agrees with itself.
+    /// Whether the header agrees with itself. Until it does, only its plain fields may be read.
     pub(super) fn is_tallied(self) -> bool {
-        let Header {
-            bits, reciprocal, ..
-        } = self.header();
-        let granules = self.block_len() / GRANULE;
-        let is_set = |index: &usize| bits[index / BITS] & (1 << (index % BITS)) != 0;
-        granules > 0
-            && self.capacity() == (SLAB - HEADER_BYTES) / self.block_len()
-            && *reciprocal as usize == (1usize << RECIPROCAL_SHIFT).div_ceil(granules)
-            && bits
-                .iter()
-                .map(|word| word.count_ones() as usize)
-                .sum::<usize>()
-                == self.free()
-            && (0..WORDS * BITS)
-                .rev()
-                .take(WORDS * BITS - self.capacity())
-                .find(is_set)
-                .is_none()
+        let (header, class) = (self.header(), SizeClass::small(self.block_len()));
+        let ones = |word: &usize| word.count_ones() as usize;
+        let is_clear_above = |last: &usize| last >> (self.capacity() % BITS) == 0;
+        CUTS.get(class.index()) == Some(&(header.capacity, header.reciprocal))
+            && class.small_len() == self.block_len()
+            && self.bits().iter().map(ones).sum::<usize>() == self.free()
+            && self.bits().last().is_some_and(is_clear_above)
     }
 
     pub(super) fn next_link(self) -> *mut Link {

@@ -44,8 +44,8 @@ pub unsafe trait Cpus: Sync {
         f();
     }
 
-    /// Called again and again, inside `with_slot`, while a lock is held elsewhere. A kernel answers
-    /// TLB shootdowns here, since the holder may be waiting for one; a thread yields.
+    /// Called again and again, inside `with_slot` or `freeze`, while a lock is held elsewhere. A kernel
+    /// answers TLB shootdowns here, since the holder may be waiting for one; a thread yields.
     fn relax(&self) {}
 
     /// Called inside `with_slot` when a slot first comes to hold something, which only

@@ -7,7 +7,8 @@ use crate::source::Source;
 
 impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// Takes every lock, so that the heap is whole in a copy of the address space, as `fork` makes.
-    /// Until [`thaw`](Self::thaw), any request that misses its cache waits, on this CPU too.
+    /// Until [`thaw`](Self::thaw), any request that misses its cache waits, on this CPU too: so keep
+    /// this CPU's interrupt handlers out of the heap meanwhile.
     pub fn freeze(&self) {
         self.common.acquire(&self.cpus);
         self.shards

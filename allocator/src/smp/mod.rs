@@ -11,9 +11,10 @@
 //! the shared heaps, and `survey` looks at all of them.
 //!
 //! # Invariants
-//! - **Masked**: a lock is taken only inside `Cpus::with_slot`, and only one at a time.
-//! - **Rounded**: the shared heaps know a block of up to [`THRIFTY_MAX`] by its class's length, so any CPU can cache
-//!   it without a look at their maps.
+//! - **Masked**: a lock is taken only inside `Cpus::with_slot`, and only one at a time. The
+//!   exception is `freeze`, which takes them all, in one order.
+//! - **Rounded**: the shared heaps know a block of up to [`THRIFTY_MAX`] by its class's length, so
+//!   any CPU can cache it without a look at their maps.
 
 #[cfg(feature = "checked")]
 mod checked;

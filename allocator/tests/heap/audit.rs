@@ -76,9 +76,10 @@ fn check_notices_an_overrun_into_the_header_of_a_slab() {
     let mut fixture = Fixture::new(16 * MIB);
     // A class has to earn its first slab.
     let _earlier: Vec<_> = (0..100).map(|_| fixture.take(64)).collect();
-    let slab_end = (fixture.take(64).addr() + 1).next_multiple_of(16 * KIB);
-    for words in 1..20 {
-        assert_noticed(&fixture, slab_end - words * WORD, |old| !old);
+    let slab = fixture.take(64).addr() & !(32 * KIB - 1);
+    // Two links, four counts, and a bit for each of nearly 512 blocks.
+    for offset in (0..2 * WORD + 16 + 512 / 8).step_by(WORD) {
+        assert_noticed(&fixture, slab + offset, |old| !old);
     }
 }
 

@@ -113,12 +113,12 @@ fn a_heap_of_4_kib_that_gets_1_gib_works_as_if_it_had_always_had_it() {
                 .collect()
         }
     }
-    /// Slabs are aligned to 16 KiB, so both heaps must be.
+    /// Slabs are aligned to 32 KiB, so both heaps must be.
     unsafe fn heap_of(start: *mut u8, len: usize) -> Heap {
         // SAFETY: the caller's mapping has room for the gap and the region.
-        unsafe { Heap::new(runheap::align_up(start, 16 * KIB), len) }
+        unsafe { Heap::new(runheap::align_up(start, 32 * KIB), len) }
     }
-    const LEN: usize = GIB - 16 * KIB;
+    const LEN: usize = GIB - 32 * KIB;
     // SAFETY: both stay inside the mapping.
     let born = placements(|start| unsafe { heap_of(start, 4 * KIB + LEN) });
     // SAFETY: as above.
