@@ -244,7 +244,11 @@ impl Slabs {
         }
     }
 
-    /// Frees the first of `blocks` for as long as they lie in slabs of `chunk`, and returns how many.
+    /// Frees some of the first of `blocks`, which lie in slabs of `chunk`, and returns how many. That
+    /// is none only if the very first is in no slab.
+    ///
+    /// Blocks that were born together often die together, and then their slab is looked up once. A
+    /// batch that looks mixed goes block by block, as a test for each change of slab would mispredict.
     ///
     /// # Safety
     /// They must be blocks of `runs` that are unused from now on, and `chunk` must be one of its.
@@ -255,24 +259,47 @@ impl Slabs {
         chunk: Chunk,
         blocks: &[NonNull<u8>],
     ) -> usize {
-        let mut count = 0;
-        for addr in blocks.iter().map(|block| block.addr().get()) {
-            // SAFETY: the caller's promise. A slab has several blocks, so by *Listed* it is in its
-            // list unless this is its first free one.
-            unsafe {
-                let slab = chunk.covers(addr).then(|| self.slab_at(chunk, addr));
-                let Some(slab) = slab.flatten() else { break };
-                let free = slab.give(addr);
-                if free == slab.capacity() {
-                    self.dissolve(runs, slab);
-                } else if free == 1
-                    && let Some(directory) = self.0
-                {
-                    slab.link(Self::list(directory, SizeClass::small(slab.block_len())));
-                }
+        let slab_of = |slabs: &Self, block: NonNull<u8>| {
+            let addr = block.addr().get();
+            // SAFETY: the caller's promise, and the block is in the chunk.
+            (chunk.covers(addr)).then(|| unsafe { slabs.slab_at(chunk, addr) })?
+        };
+        // SAFETY: the caller's promise, and each block goes to the slab that holds it.
+        unsafe {
+            if let [first, .., last] = *blocks
+                && let Some(slab) = slab_of(self, first).filter(|slab| slab.holds(last))
+            {
+                let own = blocks
+                    .iter()
+                    .copied()
+                    .take_while(|&block| slab.holds(block));
+                return self.give_to(runs, slab, own);
             }
-            count += 1;
+            let give_one = |&block| Some(self.give_to(runs, slab_of(self, block)?, [block]));
+            blocks.iter().map_while(give_one).sum()
         }
-        count
+    }
+
+    /// # Safety
+    /// As for [`Slab::give`], with at least one block. The slab must be one of these, in `runs`.
+    #[inline(always)]
+    unsafe fn give_to(
+        &mut self,
+        runs: &mut Runs<impl Advice>,
+        slab: Slab,
+        blocks: impl IntoIterator<Item = NonNull<u8>>,
+    ) -> usize {
+        let was_full = slab.free() == 0;
+        // SAFETY: the caller's promise. By *Listed*, the slab is in its list unless it was full.
+        unsafe {
+            let count = slab.give(blocks);
+            if was_full && let Some(directory) = self.0 {
+                slab.link(Self::list(directory, SizeClass::small(slab.block_len())));
+            }
+            if slab.free() == slab.capacity() {
+                self.dissolve(runs, slab);
+            }
+            count
+        }
     }
 }

@@ -185,20 +185,30 @@ impl Slab {
         }
     }
 
-    /// Frees the block at `addr`, and returns how many are now free.
+    /// Whether `block` lies in this slab.
+    #[inline]
+    pub(super) fn holds(self, block: NonNull<u8>) -> bool {
+        block.addr().get() ^ self.addr() < SLAB
+    }
+
+    /// Frees `blocks`, and returns how many they were.
     ///
     /// # Safety
-    /// It must be a block of this slab that is not free.
+    /// They must be blocks of this slab that are not free, each there once.
     #[inline]
-    pub(super) unsafe fn give(self, addr: usize) -> usize {
-        let index = index_at(addr % SLAB - self.first(), self.header().reciprocal);
-        let free = self.header().free + 1;
+    pub(super) unsafe fn give(self, blocks: impl IntoIterator<Item = NonNull<u8>>) -> usize {
+        let (first, reciprocal) = (self.addr() + self.first(), self.header().reciprocal);
+        let (free, mut count) = (self.header().free, 0);
         // SAFETY: a `Slab` proves the header ours, and a block's index is below `capacity`.
         unsafe {
-            (*self.0.as_ptr()).free = free;
-            *self.words().add(index / BITS) |= 1 << (index % BITS);
+            for block in blocks {
+                let index = index_at(block.addr().get() - first, reciprocal);
+                *self.words().add(index / BITS) |= 1 << (index % BITS);
+                count += 1;
+            }
+            (*self.0.as_ptr()).free = free + count as u32;
         }
-        free as usize
+        count
     }
 
     /// The stretches of the slab, as offsets, that are not blocks in use. They are read from a copy
