@@ -54,9 +54,6 @@ fn main(mut boot: Boot) {
         }
     });
     handler.unwrap().keep();
-    // Its first use calibrates it with the timer that the profiler is about to take.
-    timer::start(TICK).unwrap();
-
     let mut config = Config::default();
     config.timer_hertz = 97;
     let (mut trend, mut cycles, mut elapsed) = (Trend::default(), 0, Duration::ZERO);
