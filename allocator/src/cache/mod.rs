@@ -391,3 +391,23 @@ impl Stack<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::class::MEDIUM_MAX;
+
+    #[test]
+    fn every_stack_of_every_shape_moves_a_block_or_more_at_once() {
+        for total in (Shape::MIN_HEAP.ilog2()..30).map(|log2| 1 << log2) {
+            let shape = Shape::for_heap(total, MEDIUM_MAX);
+            let mut table = vec![0usize; Cache::table_len(shape) / size_of::<usize>()];
+            // SAFETY: the table is long enough, and outlives the cache.
+            let mut cache = unsafe { Cache::new(NonNull::from(&mut *table).cast(), shape, total) };
+            for class in SizeClass::first(shape.classes) {
+                let stack = cache.stack(class).unwrap();
+                assert!((1..=stack.batch()).contains(&stack.slab_batch()));
+            }
+        }
+    }
+}

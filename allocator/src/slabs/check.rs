@@ -36,7 +36,8 @@ impl Slabs {
                     "Flagged",
                     start,
                 )?;
-                // SAFETY: the flags say that this is a slab, and any bytes are a valid header.
+                // SAFETY: the flags say that this is a slab. Any bytes are valid links and counts,
+                // and the bits are read only if three counts agree on a class.
                 let slab = unsafe { Slab::of(chunk.at(start)) };
                 ensure(slab.is_tallied(), "Tallied", slab.addr())?;
                 ensure(slab.free() < slab.capacity(), "Listed", slab.addr())?;

@@ -12,6 +12,8 @@
 
 mod check;
 mod slab;
+#[cfg(test)]
+mod tests;
 
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;

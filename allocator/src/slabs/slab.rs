@@ -5,9 +5,10 @@
 //! ^ a multiple of the slab's length
 //! ```
 //!
-//! The header takes the place of the free run's head, so making a slab touches no cold line for it.
-//! The blocks are packed against the end, so each is as aligned as its length allows. Free blocks are
-//! bits, not a list: a batch moves without a chain of cache misses, and comes out in address order.
+//! The header takes the place of the free run's head, which a burst's last slab has just
+//! written. The blocks are packed against the end, so each is as aligned as its length allows. Free
+//! blocks are bits, not a list: a batch moves without a chain of cache misses, and comes out in
+//! address order.
 //!
 //! # Invariants
 //! - **Tallied**: the words up to that of bit `capacity` are initialised. `free` of their bits are
@@ -32,7 +33,7 @@ const WORDS: usize = SLAB / GRANULE / BITS;
 
 /// The shift that goes with [`Header::reciprocal`]. It is exact for the offsets of blocks.
 const RECIPROCAL_SHIFT: u32 = 16;
-const _: () = assert!(SLAB / GRANULE < 1 << RECIPROCAL_SHIFT);
+const _: () = assert!(SLAB < 1 << RECIPROCAL_SHIFT && RECIPROCAL_SHIFT <= 16);
 
 /// For each small class, a slab's capacity and [`Header::reciprocal`].
 static CUTS: [(u32, u32); SMALL_CLASSES] = {

@@ -15,4 +15,5 @@ mod page_map;
 mod pressure;
 mod properties;
 mod regions;
+mod slabs;
 mod threads;

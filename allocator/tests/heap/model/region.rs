@@ -12,6 +12,10 @@ use super::noise;
 /// What a region's offset is measured from: the largest page that the tests use.
 pub const MAX_PAGE: usize = 16 << 10;
 
+/// What a region's place is fixed modulo, so that a seed gives the same slabs and aligned blocks in
+/// every run.
+const FRAME: usize = 64 << 10;
+
 const GUARD: usize = 256;
 
 /// Memory that must outlive the last use of the heap that it is given to.
@@ -28,8 +32,8 @@ unsafe impl Send for Region {}
 impl Region {
     /// `len` bytes, `offset` past a multiple of [`MAX_PAGE`], that can grow by `room`.
     pub fn new(offset: usize, len: usize, room: usize) -> Self {
-        let (offset, capacity) = (MAX_PAGE + offset % MAX_PAGE, len + room);
-        let layout = Layout::from_size_align(offset + capacity + GUARD, MAX_PAGE).unwrap();
+        let (offset, capacity) = (FRAME + offset % MAX_PAGE, len + room);
+        let layout = Layout::from_size_align(offset + capacity + GUARD, FRAME).unwrap();
         // SAFETY: the layout is not empty, and has room for the region and both guards.
         unsafe {
             let base = alloc::alloc(layout);
