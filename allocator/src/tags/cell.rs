@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use crate::class::SMALL_MAX;
 use crate::histogram::Histogram;
+use crate::units::cold;
 
 /// Doublings of size that are told apart. The last is from 32 TiB, which no region can hold.
 const DOUBLINGS: usize = if usize::BITS >= 64 { 46 } else { 31 };
@@ -42,7 +43,10 @@ impl Half {
     fn blocks_of(&self, size: usize) -> &AtomicU32 {
         match SMALL_LOG2.get(size) {
             Some(&log2) => &self.blocks[usize::from(log2) % 16],
-            None => &self.blocks[(size.ilog2() as usize).min(DOUBLINGS - 1)],
+            None => {
+                cold();
+                &self.blocks[(size.ilog2() as usize).min(DOUBLINGS - 1)]
+            }
         }
     }
 }

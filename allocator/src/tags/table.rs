@@ -159,7 +159,7 @@ impl<'a> Table<'a> {
                 };
                 // Many blocks are freed in the scope that made them. Guessing so lets the count go
                 // ahead while the trailer is still being fetched.
-                let likely = &self.cells[first..][key];
+                let likely = &self.cells[first + key];
                 if number.wrapping_sub(first) == key {
                     likely.count_own(size, Step::Down);
                     return true;

@@ -56,10 +56,10 @@ unsafe impl Context for ThreadContext {
 
     #[inline(always)]
     fn with_cpu<T>(f: impl FnOnce(Cpu) -> T) -> T {
-        f(match NUMBER.get() {
-            number @ ..WITHOUT => Cpu::Exclusive(number),
-            _ => without_number(),
-        })
+        match NUMBER.get() {
+            number @ ..WITHOUT => f(Cpu::Exclusive(number)),
+            _ => f(without_number()),
+        }
     }
 }
 
