@@ -67,7 +67,7 @@ impl<A: Advice> Heap<A> {
             }
             let moved = match self.allocate_cached(new) {
                 Some(moved) => moved,
-                None => match self.allocate_with(new, Effort::Usual) {
+                None => match self.allocate_with(new, effort.bounded()) {
                     Ok(moved) => moved,
                     Err(error) => return self.reallocate_when_full(block, old, new, error, effort),
                 },

@@ -15,10 +15,25 @@ use crate::units::{COMPACT, GRANULE, PAGE, charge};
 pub(crate) enum Effort {
     /// Bounded time. This is enough for a heap that can grow instead.
     Usual,
-    /// Also give back all that is cached, and all dirty pages if the platform is short of them.
+    /// The same, and the cache is not tended: a new table could take the room that was just made
+    /// for the request.
+    Untended,
+    /// As untended, but also give back all that is cached, and all dirty pages if the platform is
+    /// short of them.
     Utmost,
-    /// The utmost, and then count a failure: nothing else will be tried.
+    /// The usual and then the utmost, and then count a failure: nothing else will be tried.
     Last,
+}
+
+impl Effort {
+    /// The part of this effort that takes bounded time.
+    #[inline]
+    pub(super) fn bounded(self) -> Self {
+        match self {
+            Self::Usual | Self::Last => Self::Usual,
+            Self::Untended | Self::Utmost => Self::Untended,
+        }
+    }
 }
 
 impl<A: Advice> Heap<A> {
@@ -75,6 +90,9 @@ impl<A: Advice> Heap<A> {
         align: usize,
         effort: Effort,
     ) -> Result<NonNull<u8>, AllocError> {
+        if effort.bounded() == Effort::Usual && self.cache_needs_tending(len) {
+            self.tend_cache();
+        }
         let block = match self.obtain(len, align) {
             Ok(block) => block,
             Err(error) => self.rescue(len, align, error, effort)?,
@@ -114,9 +132,6 @@ impl<A: Advice> Heap<A> {
 
     #[inline]
     pub(super) fn obtain(&mut self, len: usize, align: usize) -> Result<NonNull<u8>, AllocError> {
-        if self.cache_needs_tending(len) {
-            self.tend_cache();
-        }
         let padded = self.padded_class(len);
         let class = padded.or((len <= SMALL_MAX).then(|| SizeClass::small(len)));
         if !COMPACT
@@ -184,7 +199,7 @@ impl<A: Advice> Heap<A> {
                 return Ok(block);
             }
             match round {
-                _ if effort == Effort::Usual || len > self.free() => break,
+                _ if effort == effort.bounded() || len > self.free() => break,
                 0 => self.flush(),
                 1 if self.slabs.is_open() => self.dissolve_slabs(100),
                 1 => {}

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::cell::{Cell, OnceCell};
 use std::ptr::NonNull;
 
-use runheap::{AllocError, ChunkSource, Grant, LockedHeap, NoAdvice, Source, Spin};
+use runheap::{AllocError, ChunkSource, Grant, LockedHeap, NoAdvice, PurgePolicy, Source, Spin};
 
 use crate::fixture::{aligned, layout};
 use crate::model::{KIB, MIB, Platform, Shadow, Supplier, Temper, Terms, for_seeds, log_uniform};
@@ -34,6 +34,39 @@ fn one_call_to_the_source_meets_any_request() {
         let layout = aligned(log_uniform(rng, MIB), 1 << rng.u32(..18));
         take(&heap, &mut Shadow::default(), layout);
         assert_eq!(supplier.trade().requests, 1);
+    });
+}
+
+/// A table that was cut from the grant would go back, be purged at once, and then be refused.
+#[test]
+fn the_cache_never_takes_the_room_that_was_granted_for_a_request() {
+    for_seeds(40, |rng| {
+        let temper = Temper {
+            refuse_purge_percent: 0,
+            refuse_refault_percent: 100,
+            zero_percent: 0,
+            protect: false,
+        };
+        let platform = Platform::new(4 * KIB, temper, 0);
+        let supplier = Supplier::new(Terms::LEAST, Some(platform.clone()), rng.u64(..));
+        // SAFETY: the supplier has the platform govern its grants.
+        let heap = unsafe { LockedHeap::<Spin, _, _>::with_parts(&platform, supplier.clone()) };
+        heap.set_purge_policy(PurgePolicy::DEFAULT.floor_bytes(0).dirty_percent(0));
+        let (size, by_realloc) = (rng.usize(5 * KIB..12 * KIB), rng.bool());
+        for _ in 0..40 {
+            let small = heap.allocate(layout(8)).unwrap();
+            let before = supplier.trade().requests;
+            // SAFETY: the small block is live, with this layout.
+            let block = unsafe {
+                match by_realloc {
+                    true => heap.realloc(small.as_ptr(), layout(8), size),
+                    false => heap.alloc(layout(size)),
+                }
+            };
+            let grants = supplier.trade().requests - before;
+            assert!(grants <= 1);
+            assert!(grants == 0 || !block.is_null());
+        }
     });
 }
 
