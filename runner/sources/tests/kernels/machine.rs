@@ -1,0 +1,1 @@
+../../../../tests/kernels/machine.rs
