@@ -127,7 +127,7 @@ impl<A: Advice> Heap<A> {
         let patrol = self.watch.quarantine.patrol(layout.size());
         self.or_note(patrol);
         let mut result = self.cut(layout, DEPTH, false);
-        if result.is_err() && effort != Effort::Usual && layout.size() <= self.free() {
+        if result.is_err() && !effort.is_bounded() && layout.size() <= self.free() {
             self.evict(0);
             result = self.cut(layout, usize::MAX, false);
             if matches!(result, Err(AllocError::PagesRefused)) {

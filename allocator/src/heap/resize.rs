@@ -162,7 +162,7 @@ impl<A: Advice> Heap<A> {
         // SAFETY: the caller's promise.
         unsafe {
             if new.size() > old.size() {
-                if effort == Effort::Usual {
+                if effort.is_bounded() {
                     return Err(error);
                 }
                 self.flush();

@@ -34,6 +34,12 @@ impl Effort {
             Self::Untended | Self::Utmost => Self::Untended,
         }
     }
+
+    /// Whether nothing is to be given back for the request.
+    #[inline]
+    pub(super) fn is_bounded(self) -> bool {
+        self == self.bounded()
+    }
 }
 
 impl<A: Advice> Heap<A> {
@@ -199,7 +205,7 @@ impl<A: Advice> Heap<A> {
                 return Ok(block);
             }
             match round {
-                _ if effort == effort.bounded() || len > self.free() => break,
+                _ if effort.is_bounded() || len > self.free() => break,
                 0 => self.flush(),
                 1 if self.slabs.is_open() => self.dissolve_slabs(100),
                 1 => {}
