@@ -73,6 +73,10 @@ pub(crate) fn write(folder: &Path, wanted: impl Fn(&str) -> bool) -> Result<()> 
             workspace.insert("members".into(), members.collect::<Vec<_>>().into());
             workspace.remove("default-members");
         }
+        // Cargo warns of settings for a package that is not there, such as the model.
+        if let Some(Value::Table(profiles)) = manifest.get_mut("profile") {
+            profiles.remove("dev");
+        }
         files::write(&folder.join(path), manifest.to_string().as_bytes())?;
     }
     Ok(())

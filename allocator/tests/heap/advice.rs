@@ -4,9 +4,9 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 use runheap::{AllocError, Contents, PageAdvice, PageStats, PurgePolicy, Refused};
+use runheap_model::{KIB, MIB, Platform, Region, Temper, noise};
 
 use crate::fixture::{Block, Fixture, aligned, layout};
-use crate::model::{KIB, MIB, Platform, Region, Temper, noise};
 
 const PAGE: usize = 4 * KIB;
 

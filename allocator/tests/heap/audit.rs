@@ -1,7 +1,7 @@
 //! `check()` finds the damage that a faulty program does.
 
 use crate::fixture::{Fixture, layout};
-use crate::model::{GRANULE, KIB, MIB, WORD, for_seeds};
+use runheap_model::{GRANULE, KIB, MIB, WORD, for_seeds};
 
 /// Overwrites the word at `addr`, asserts that `check` notices, and puts it back.
 #[track_caller]

@@ -1,12 +1,12 @@
 //! Requests that can't be met get an error, and change nothing.
 
 use runheap::{AllocError, Heap, LockedHeap, Spin, region_size_for};
-
-use crate::fixture::{Fixture, aligned, layout};
-use crate::model::{
+use runheap_model::{
     GRANULE, KIB, MIB, Mix, Model, Op, Platform, Region, Subject, Supplier, Temper, Terms, Via,
     for_seeds,
 };
+
+use crate::fixture::{Fixture, aligned, layout};
 
 const MAX: usize = isize::MAX as usize;
 

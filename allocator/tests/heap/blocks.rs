@@ -1,9 +1,9 @@
 //! Fitting, splitting, merging and resizing.
 
 use runheap::NoAdvice;
+use runheap_model::{GRANULE, KIB, MIB, Region, for_seeds, log_uniform};
 
 use crate::fixture::{Block, Fixture, aligned, layout};
-use crate::model::{GRANULE, KIB, MIB, Region, for_seeds, log_uniform};
 
 /// One heap with only runs, one with a cache, and one with slabs too.
 const LENGTHS: [usize; 3] = [16 * KIB, 256 * KIB, 9 * MIB];

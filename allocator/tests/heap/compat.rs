@@ -5,9 +5,9 @@ use std::mem::MaybeUninit;
 use std::panic::catch_unwind;
 
 use runheap::{Heap, LockedHeap, NoAdvice, align_down_size, align_up, align_up_size};
+use runheap_model::{GRANULE, KIB, MIB, Region, WORD};
 
 use crate::fixture::{Fixture, layout};
-use crate::model::{GRANULE, KIB, MIB, Region, WORD};
 
 fn leaked(len: usize) -> &'static mut [MaybeUninit<u8>] {
     Box::leak(Box::new_uninit_slice(len))

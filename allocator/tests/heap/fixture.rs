@@ -4,8 +4,7 @@ use std::alloc::Layout;
 use std::ptr::NonNull;
 
 use runheap::{Advice, AllocError, Heap, NoAdvice};
-
-use crate::model::{Region, noise};
+use runheap_model::{Region, noise};
 
 pub(crate) fn layout(size: usize) -> Layout {
     aligned(size, 1)

@@ -5,9 +5,9 @@ use std::cell::{Cell, OnceCell};
 use std::ptr::NonNull;
 
 use runheap::{AllocError, ChunkSource, Grant, LockedHeap, NoAdvice, PurgePolicy, Source, Spin};
+use runheap_model::{KIB, MIB, Platform, Shadow, Supplier, Temper, Terms, for_seeds, log_uniform};
 
 use crate::fixture::{aligned, layout};
-use crate::model::{KIB, MIB, Platform, Shadow, Supplier, Temper, Terms, for_seeds, log_uniform};
 
 type Growing<S = Supplier> = LockedHeap<Spin, NoAdvice, S>;
 

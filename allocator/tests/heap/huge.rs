@@ -3,9 +3,9 @@
 use std::ptr;
 
 use runheap::Heap;
+use runheap_model::{KIB, MIB, noise};
 
 use crate::fixture::layout;
-use crate::model::{KIB, MIB, noise};
 
 const GIB: usize = 1 << 30;
 
@@ -97,7 +97,7 @@ fn a_heap_of_4_kib_that_gets_1_gib_works_as_if_it_had_always_had_it() {
         unsafe {
             let mut heap = grow(mapping.start);
             for _ in 0..5000 {
-                let layout = layout(crate::model::log_uniform(&mut rng, 256 * KIB));
+                let layout = layout(runheap_model::log_uniform(&mut rng, 256 * KIB));
                 let block = heap.allocate(layout).unwrap();
                 offsets.push(block.addr().get());
                 live.push((block, layout));

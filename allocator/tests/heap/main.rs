@@ -1,7 +1,6 @@
 //! The heap, tested through its public API: properties against a shadow model, and named claims.
 
 mod fixture;
-mod model;
 
 mod advice;
 mod audit;

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use runheap::{Heap, LockedHeap, PageState, PageStretch, PurgePolicy};
+use runheap_model::{KIB, MIB, Platform, Region, Temper};
 
 use crate::fixture::{Block, Fixture, layout};
-use crate::model::{KIB, MIB, Platform, Region, Temper};
 
 const PAGE: usize = 4 * KIB;
 

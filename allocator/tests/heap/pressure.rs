@@ -6,9 +6,9 @@ use std::collections::VecDeque;
 use std::ptr::NonNull;
 
 use runheap::{AllocError, LockedHeap, Purgeable};
+use runheap_model::{KIB, for_seeds};
 
 use crate::fixture::layout;
-use crate::model::{KIB, for_seeds};
 
 /// Four of these fit in a heap, and five do not.
 const BUFFER: usize = 6 * KIB;

@@ -2,8 +2,7 @@
 
 use fastrand::Rng;
 use runheap::{Advice, Heap, LockedHeap, NoAdvice, PurgePolicy, Spin};
-
-use crate::model::{
+use runheap_model::{
     KIB, MAX_PAGE, MIB, Mix, Model, Op, Platform, Region, Subject, Supplier, Temper, Terms, Via,
     for_seeds, log_uniform,
 };

@@ -3,9 +3,9 @@
 use std::ptr;
 
 use runheap::{Heap, NoAdvice, RegionError, region_size_for};
+use runheap_model::{GRANULE, KIB, MIB, Region, WORD, for_seeds, log_uniform, noise};
 
 use crate::fixture::{Fixture, aligned};
-use crate::model::{GRANULE, KIB, MIB, Region, WORD, for_seeds, log_uniform, noise};
 
 #[test]
 fn no_init_or_extend_writes_outside_what_it_was_given() {

@@ -1,9 +1,9 @@
 //! Small blocks in a heap that is large enough for slabs.
 
 use runheap::PageState;
+use runheap_model::{GRANULE, MIB};
 
 use crate::fixture::{Fixture, aligned};
-use crate::model::{GRANULE, MIB};
 
 fn slab_pages(fixture: &Fixture) -> usize {
     let stretches = fixture.heap.page_map();

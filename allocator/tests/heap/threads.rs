@@ -7,11 +7,11 @@ use std::thread;
 
 use fastrand::Rng;
 use runheap::{ChunkSource, Grant, LockedHeap, PurgePolicy, Spin};
-
-use crate::fixture::{aligned, layout};
-use crate::model::{
+use runheap_model::{
     KIB, MIB, Platform, Region, Shadow, Supplier, Temper, Terms, log_uniform, noise,
 };
+
+use crate::fixture::{aligned, layout};
 
 const THREADS: usize = 4;
 

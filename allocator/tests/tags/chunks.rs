@@ -3,8 +3,7 @@
 use std::alloc::GlobalAlloc;
 
 use runheap::{ChunkReport, LockedHeap, Scale};
-
-use crate::fixture::{Block, layout, locked, region, smp};
+use runheap_model::tags::{Block, layout, locked, region, smp};
 
 /// Takes all the room that there is.
 fn exhaust(heap: &(dyn GlobalAlloc + Sync), largest: impl Fn() -> usize) -> Vec<Block<'_>> {

@@ -2,8 +2,7 @@
 
 use runheap::tags::{ByOwner, BySite, Holding, Name, Off, Query, QueryError, Tag, Tags};
 use runheap::{Scale, ScaleError};
-
-use crate::fixture::{Block, STACK, Simulated, locked, origin, rig, summary, tagged};
+use runheap_model::tags::{Block, STACK, Simulated, locked, origin, rig, summary, tagged};
 
 #[test]
 fn a_size_counts_in_the_slot_of_its_doubling() {
@@ -95,7 +94,7 @@ fn with_tags_off_nothing_is_spent_and_a_query_says_so() {
     let _scope = heap.tags().enter(origin("net"));
     let _blocks = [Block::new(&heap, 64), Block::new(&plain, 64)];
     assert_eq!(heap.stats().live_bytes, plain.stats().live_bytes);
-    assert_eq!(crate::fixture::SCOPE.get(), 0);
+    assert_eq!(runheap_model::tags::SCOPE.get(), 0);
 
     let error = heap.tags().histograms(Query::new()).unwrap_err();
     assert!(error.to_string().starts_with("tags are off"));

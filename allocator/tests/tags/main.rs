@@ -1,7 +1,6 @@
 //! Tags, histograms and the report on each chunk, from outside the crate.
 
 mod chunks;
-mod fixture;
 mod grouping;
 mod manual;
 mod model;

@@ -1,8 +1,7 @@
 //! The host's share of the code in `docs/tags.md`.
 
 use runheap::tags::{ByOwner, Context, Cpu, SavedScope, Tag, Tags};
-
-use crate::fixture::{SCOPE, STACK};
+use runheap_model::tags::{SCOPE, STACK};
 
 struct MyKernel;
 

@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use runheap::Scale;
 use runheap::tags::{ByOwner, BySite, Cpu, Holding, Mode, Query, SavedScope, Scope, Tag};
-
-use crate::fixture::{Block, CPU, CPUS, OBSERVED, Rig, STACK, Simulated, locked, smp, tagged};
+use runheap_model::tags::{Block, CPU, CPUS, OBSERVED, Rig, STACK, Simulated, locked, smp, tagged};
 
 const STACKS: [&[usize]; 4] = [&[], &[0x10], &[0x10, 0x20], &[0x30; 20]];
 

@@ -5,8 +5,7 @@ use std::iter;
 
 use runheap::TryStats;
 use runheap::tags::{ByOwner, Cause, Off, Tagged};
-
-use crate::fixture::{Block, Rig, layout, locked, origin, rig, smp, tagged};
+use runheap_model::tags::{Block, Rig, layout, locked, origin, rig, smp, tagged};
 
 fn fill_then_fragment<H: GlobalAlloc + TryStats + Sync>(heap: &Rig<H, ByOwner<16, 1>>) {
     assert!(heap.last_failure().is_none());

@@ -3,8 +3,7 @@
 use std::alloc::GlobalAlloc;
 
 use runheap::tags::{ByOwner, Query, SavedScope, Tag, Tagged};
-
-use crate::fixture::{Block, SCOPE, layout, locked, origin, rig, summary};
+use runheap_model::tags::{Block, SCOPE, layout, locked, origin, rig, summary};
 
 type Small = ByOwner<8, 1>;
 

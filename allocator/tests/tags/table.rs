@@ -1,8 +1,7 @@
 //! A table that fills, and one that must not.
 
 use runheap::tags::{ByOwner, BySite, Holding, Query, Tag};
-
-use crate::fixture::{Block, STACK, origin, rig, summary};
+use runheap_model::tags::{Block, STACK, origin, rig, summary};
 
 #[test]
 fn bytes_for_which_there_is_no_key_are_reported() {

@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use runheap::tags::{BySite, Cpu, Query};
-
-use crate::fixture::{Block, CPU, CPUS, STACK, origin, smp, tagged};
+use runheap_model::tags::{Block, CPU, CPUS, STACK, origin, smp, tagged};
 
 /// An origin's blocks all have one size, so a block under the wrong key shows.
 const ORIGINS: [(&str, usize); 3] = [("a", 10), ("b", 200), ("c", 3000)];

@@ -2,15 +2,14 @@
 #![no_main]
 
 mod input;
-#[allow(dead_code, unused_imports, reason = "the property tests use the rest")]
-#[path = "../../../allocator/tests/heap/model/mod.rs"]
-mod model;
 
 use fastrand::Rng;
 use runheap::{Advice, Heap, LockedHeap, NoAdvice, Spin};
+use runheap_model::{
+    KIB, MAX_PAGE, MIB, Model, Op, Platform, Region, Subject, Supplier, Terms, Via,
+};
 
 use self::input::Input;
-use self::model::{KIB, MAX_PAGE, MIB, Model, Op, Platform, Region, Subject, Supplier, Terms, Via};
 
 /// What one input may cost, in steps, and in bytes that the model fills and compares.
 const MAX_STEPS: usize = 600;

@@ -1,7 +1,7 @@
 //! The fuzzer's bytes, read as choices. Past their end, every choice is the first.
 
-use crate::model::{KIB, Platform, Temper};
 use runheap::PurgePolicy;
+use runheap_model::{KIB, Platform, Temper};
 
 pub struct Input<'a>(pub &'a [u8]);
 

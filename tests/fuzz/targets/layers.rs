@@ -2,23 +2,17 @@
 //! on CPUs that come and go.
 #![no_main]
 
-#[allow(dead_code, reason = "the tests of tags use the rest")]
-#[path = "../../../allocator/tests/tags/fixture.rs"]
-mod fixture;
 mod input;
-#[allow(dead_code, unused_imports, reason = "the property tests use the rest")]
-#[path = "../../../allocator/tests/heap/model/mod.rs"]
-mod model;
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::NonNull;
 
 use runheap::tags::{ByOwner, Cpu, Query, Tagged, Tags};
 use runheap::{Pool, PoolSizes, Purgeable, SmpHeap};
+use runheap_model::tags::{CPU, CPUS, Simulated, Slots, origin};
+use runheap_model::{KIB, MIB, Platform, Shadow, Supplier, Terms, noise};
 
-use self::fixture::{CPU, CPUS, Simulated, Slots, origin};
 use self::input::Input;
-use self::model::{KIB, MIB, Platform, Shadow, Supplier, Terms, noise};
 
 type Table = Tags<Simulated, ByOwner<8, CPUS>>;
 type Rig<'a> = Tagged<'a, SmpHeap<Slots, &'a Platform, Supplier>, Table>;

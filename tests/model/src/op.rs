@@ -5,15 +5,20 @@ use fastrand::Rng;
 /// Which call a block is asked for with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Via {
+    /// `allocate`
     Allocate,
+    /// `allocate_zeroed`
     Zeroed,
+    /// `allocate_resident`
     Resident,
 }
 
 /// One step of a test. Every value is valid in every state, so any list of them is a test: a
 /// `block` is taken modulo the live blocks, and a step that does not apply does nothing.
 #[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "each variant says what its fields mean")]
 pub enum Op {
+    /// Asks for a block.
     Allocate {
         size: usize,
         align_log2: u8,
@@ -21,25 +26,17 @@ pub enum Op {
     },
     /// Allocates `largest_free_bytes`, and frees it.
     ProbeLargest,
-    Free {
-        block: usize,
-    },
+    /// Frees a block. The newest is number 0.
+    Free { block: usize },
     /// Frees a block, and asks for its layout again.
-    Replace {
-        block: usize,
-    },
-    Reallocate {
-        block: usize,
-        size: usize,
-    },
+    Replace { block: usize },
+    /// Gives a block a new size.
+    Reallocate { block: usize, size: usize },
     /// Reallocates to a size that differs `by` this much.
-    Nudge {
-        block: usize,
-        by: isize,
-    },
-    Extend {
-        by: usize,
-    },
+    Nudge { block: usize, by: isize },
+    /// Lengthens the `init` region, as far as it has room.
+    Extend { by: usize },
+    /// Gives the heap a region, `offset` past the start of a page.
     AddRegion {
         offset: usize,
         len: usize,
@@ -47,7 +44,9 @@ pub enum Op {
     },
     /// Moves the heap's value to a new address, and wipes the old one.
     Move,
+    /// Gives back all that is idle.
     Purge,
+    /// Takes one step of decay.
     Decay,
 }
 
@@ -69,6 +68,7 @@ pub struct Mix {
 }
 
 impl Mix {
+    /// Slightly more requests than frees, of up to `max_size` bytes, and no growth.
     pub fn up_to(max_size: usize) -> Self {
         Self {
             max_size,
@@ -77,6 +77,7 @@ impl Mix {
         }
     }
 
+    /// The same mix, with other odds of a request.
     pub fn allocating(self, allocate_percent: u32) -> Self {
         Self {
             allocate_percent,
@@ -84,6 +85,7 @@ impl Mix {
         }
     }
 
+    /// The same mix, with steps that add memory.
     pub fn growing(self, max_growth: usize) -> Self {
         Self { max_growth, ..self }
     }

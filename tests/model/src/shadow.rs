@@ -5,22 +5,25 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::{GRANULE, noise};
+use crate::{GRANULE, noise};
 
 /// The bytes that a block of `size` adds to `used()`.
-pub fn charge(size: usize) -> usize {
+pub(crate) fn charge(size: usize) -> usize {
     size.max(1).next_multiple_of(GRANULE)
 }
 
 /// A live block, which holds the noise that begins at `phase`.
 #[derive(Clone, Copy, Debug)]
 pub struct Block {
+    /// Its first byte.
     pub start: NonNull<u8>,
+    /// What it was asked for with.
     pub layout: Layout,
     phase: usize,
 }
 
 impl Block {
+    /// The addresses that it is charged for.
     pub fn addresses(&self) -> Range<usize> {
         self.start.addr().get()..self.start.addr().get() + charge(self.layout.size())
     }
@@ -41,6 +44,7 @@ impl Block {
     }
 }
 
+/// The live blocks of one heap.
 #[derive(Default)]
 pub struct Shadow {
     /// About oldest first.
@@ -96,14 +100,22 @@ impl Shadow {
         Some(self.len().checked_sub(1)? - age % self.len())
     }
 
+    /// How many blocks are live.
     pub fn len(&self) -> usize {
         self.blocks.len()
     }
 
+    /// Whether no block is live.
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty()
+    }
+
+    /// What the blocks should add to `used()`.
     pub fn live_bytes(&self) -> usize {
         self.live_bytes
     }
 
+    /// Asserts that every block still has its contents.
     pub fn assert_intact(&self) {
         self.blocks.iter().for_each(Block::assert_intact);
     }

@@ -9,17 +9,22 @@ use std::ptr::NonNull;
 use runheap::tags::{Context, Cpu, KeyId, Mode, Query, Tag, Tagged, Tags};
 use runheap::{CpuSlot, Cpus, LockedHeap, SmpHeap};
 
-pub(crate) const CPUS: usize = 4;
+/// How many CPUs have a slot.
+pub const CPUS: usize = 4;
 
 thread_local! {
-    pub(crate) static SCOPE: Cell<usize> = const { Cell::new(0) };
-    pub(crate) static CPU: Cell<Cpu> = const { Cell::new(Cpu::Exclusive(0)) };
-    pub(crate) static STACK: Cell<&'static [usize]> = const { Cell::new(&[]) };
+    /// This thread's scope word.
+    pub static SCOPE: Cell<usize> = const { Cell::new(0) };
+    /// The CPU that this thread runs as.
+    pub static CPU: Cell<Cpu> = const { Cell::new(Cpu::Exclusive(0)) };
+    /// The return addresses that this thread's stack seems to have.
+    pub static STACK: Cell<&'static [usize]> = const { Cell::new(&[]) };
     /// The size and key at each address, as this thread's context was told.
-    pub(crate) static OBSERVED: RefCell<BTreeMap<usize, (usize, KeyId)>> = RefCell::default();
+    pub static OBSERVED: RefCell<BTreeMap<usize, (usize, KeyId)>> = RefCell::default();
 }
 
-pub(crate) struct Simulated;
+/// The context that reads those variables.
+pub struct Simulated;
 
 // SAFETY: no method panics.
 unsafe impl Context for Simulated {
@@ -50,8 +55,9 @@ unsafe impl Context for Simulated {
     }
 }
 
+/// The machine's CPUs, for an `SmpHeap`.
 #[derive(Default)]
-pub(crate) struct Slots([CpuSlot; CPUS]);
+pub struct Slots([CpuSlot; CPUS]);
 
 // SAFETY: the tests that share a heap give each thread a CPU of its own.
 unsafe impl Cpus for Slots {
@@ -63,58 +69,69 @@ unsafe impl Cpus for Slots {
     }
 }
 
-pub(crate) type Rig<H, M> = Tagged<'static, H, Tags<Simulated, M>>;
+/// A tagged heap on this machine.
+pub type Rig<H, M> = Tagged<'static, H, Tags<Simulated, M>>;
 
-pub(crate) fn region(len: usize) -> &'static mut [MaybeUninit<u8>] {
+/// Memory that is never freed.
+pub fn region(len: usize) -> &'static mut [MaybeUninit<u8>] {
     Box::leak(Box::new_uninit_slice(len))
 }
 
-pub(crate) fn locked(len: usize) -> LockedHeap {
+/// A `LockedHeap` of `len` bytes.
+pub fn locked(len: usize) -> LockedHeap {
     let heap = LockedHeap::empty();
     heap.lock().init_from_slice(region(len));
     heap
 }
 
-pub(crate) fn smp(len: usize) -> SmpHeap<Slots> {
+/// An `SmpHeap` of `len` bytes.
+pub fn smp(len: usize) -> SmpHeap<Slots> {
     let heap = SmpHeap::new(Slots::default());
     // SAFETY: the region is leaked.
     unsafe { heap.add_region(region(len).as_mut_ptr().cast(), len) }.unwrap();
     heap
 }
 
-pub(crate) fn tagged<M: Mode + 'static, H>(heap: H) -> Rig<H, M> {
+/// Wraps `heap`, with a table of its own.
+pub fn tagged<M: Mode + 'static, H>(heap: H) -> Rig<H, M> {
     Tagged::new(heap, Box::leak(Box::default()))
 }
 
 /// A `LockedHeap` of 1 MiB.
-pub(crate) fn rig<M: Mode + 'static>() -> Rig<LockedHeap, M> {
+pub fn rig<M: Mode + 'static>() -> Rig<LockedHeap, M> {
     tagged(locked(1 << 20))
 }
 
-pub(crate) const fn origin(name: &str) -> Tag {
+/// A tag that has only an origin.
+pub const fn origin(name: &str) -> Tag {
     Tag::new().origin(name)
 }
 
-pub(crate) fn layout(size: usize) -> Layout {
+/// `size` bytes, at any alignment.
+pub fn layout(size: usize) -> Layout {
     Layout::from_size_align(size, 1).unwrap()
 }
 
 /// A live block, which is freed when it is dropped.
-pub(crate) struct Block<'a> {
+pub struct Block<'a> {
     heap: &'a (dyn GlobalAlloc + Sync),
-    pub(crate) start: NonNull<u8>,
-    pub(crate) layout: Layout,
+    /// Its first byte.
+    pub start: NonNull<u8>,
+    /// Its layout now.
+    pub layout: Layout,
 }
 
 // SAFETY: it owns its bytes, and its heap is `Sync`.
 unsafe impl Send for Block<'_> {}
 
 impl<'a> Block<'a> {
-    pub(crate) fn new(heap: &'a (dyn GlobalAlloc + Sync), size: usize) -> Self {
+    /// A block of `size` bytes, which the heap must have room for.
+    pub fn new(heap: &'a (dyn GlobalAlloc + Sync), size: usize) -> Self {
         Self::try_new(heap, layout(size), false).unwrap()
     }
 
-    pub(crate) fn try_new(
+    /// A block, if the heap has room.
+    pub fn try_new(
         heap: &'a (dyn GlobalAlloc + Sync),
         layout: Layout,
         zeroed: bool,
@@ -139,7 +156,7 @@ impl<'a> Block<'a> {
     }
 
     /// Returns whether the heap could.
-    pub(crate) fn resize(&mut self, size: usize) -> bool {
+    pub fn resize(&mut self, size: usize) -> bool {
         let new = Layout::from_size_align(size, self.layout.align()).unwrap();
         // SAFETY: the block is live, and the new size makes a layout.
         let moved = unsafe { self.heap.realloc(self.start.as_ptr(), self.layout, size) };
@@ -174,7 +191,7 @@ impl Drop for Block<'_> {
 }
 
 /// Each group as `holder/kind=bytes`, with spaces between.
-pub(crate) fn summary(tags: &Tags<Simulated, impl Mode>, query: Query) -> String {
+pub fn summary(tags: &Tags<Simulated, impl Mode>, query: Query) -> String {
     let groups = tags.histograms(query).unwrap();
     let words: Vec<_> = groups
         .map(|group| format!("{}/{}={}", group.holder, group.kind, group.bytes))

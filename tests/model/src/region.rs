@@ -7,7 +7,7 @@
 use std::alloc::{self, Layout};
 use std::ops::Range;
 
-use super::noise;
+use crate::noise;
 
 /// What a region's offset is measured from: the largest page that the tests use.
 pub const MAX_PAGE: usize = 16 << 10;
@@ -65,22 +65,28 @@ impl Region {
         self.len += by;
     }
 
+    /// The bytes that it can still be lengthened by.
     pub fn room(&self) -> usize {
         self.capacity - self.len
     }
 
+    /// Its first byte.
     pub fn start(&self) -> *mut u8 {
         self.start
     }
 
+    /// Its length in bytes.
+    #[expect(clippy::len_without_is_empty, reason = "it is no collection")]
     pub fn len(&self) -> usize {
         self.len
     }
 
+    /// The addresses of its bytes.
     pub fn addresses(&self) -> Range<usize> {
         self.start.addr()..self.start.addr() + self.len
     }
 
+    /// Asserts that nothing has written just outside it.
     #[track_caller]
     pub fn assert_guards(&self) {
         // SAFETY: both guards lie in the allocation, and were filled.

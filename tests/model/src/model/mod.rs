@@ -1,20 +1,6 @@
-//! The shadow model: it applies [`Op`]s to a heap, and asserts all that the heap promises.
-//!
-//! After each step, a new block is aligned, inside one region, on resident pages and apart from
-//! every other; contents are kept; zeroed blocks are zero; the statistics are exact; the guard bytes
-//! round each region are whole; and `check()` passes. A request may fail only for a reason.
-//!
-//! The module leans on nothing outside its folder, so another test or a fuzz target can include it.
-#![allow(unreachable_pub, reason = "the model is a library to the tests")]
+//! Applies each operation to a heap and to its shadow.
 
 mod audit;
-pub mod noise;
-mod op;
-mod platform;
-mod region;
-mod shadow;
-mod subject;
-mod supplier;
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
@@ -23,47 +9,8 @@ use fastrand::Rng;
 use runheap::{Heap, RegionError, Stats};
 
 use self::audit::Counts;
-pub use self::op::{Mix, Op, Via, log_uniform};
-pub use self::platform::{Platform, Temper};
-pub use self::region::{MAX_PAGE, Region};
-pub use self::shadow::Shadow;
-pub use self::subject::Subject;
-pub use self::supplier::{Supplier, Terms, Trade};
-
-pub const WORD: usize = size_of::<usize>();
-pub const GRANULE: usize = 2 * WORD;
-pub const KIB: usize = 1 << 10;
-pub const MIB: usize = 1 << 20;
-
-/// Runs `case` on each of `count` seeds, and names the seed that fails.
-///
-/// `RUNHEAP_SEED=n` runs that seed alone, and `RUNHEAP_SOAK=n` runs `n` times as many.
-pub fn for_seeds(count: u64, case: impl Fn(&mut Rng)) {
-    struct Report(u64);
-    impl Drop for Report {
-        fn drop(&mut self) {
-            if std::thread::panicking() {
-                eprintln!("to repeat this, set RUNHEAP_SEED={}", self.0);
-            }
-        }
-    }
-    let setting = |name| {
-        let value = std::env::var(name).ok()?;
-        Some(
-            value
-                .parse::<u64>()
-                .unwrap_or_else(|_| panic!("{name} must be a number")),
-        )
-    };
-    let seeds = match setting("RUNHEAP_SEED") {
-        Some(seed) => seed..seed + 1,
-        None => 0..count * setting("RUNHEAP_SOAK").unwrap_or(1),
-    };
-    for seed in seeds {
-        let _report = Report(seed);
-        case(&mut Rng::with_seed(seed).fork());
-    }
-}
+use crate::{GRANULE, Mix, Op, Platform, Region, Shadow, Subject, Supplier, Trade, Via};
+use crate::{noise, shadow};
 
 /// A heap, the memory that it was given, and what it should say about them.
 pub struct Model<S: Subject = Heap> {
@@ -115,6 +62,7 @@ impl<S: Subject> Model<S> {
         self
     }
 
+    /// Gives the heap its first region, by `init`.
     pub fn with_init(mut self, region: Region) -> Self {
         self.govern(&region);
         // SAFETY: the model keeps the region for as long as the heap.
@@ -127,10 +75,12 @@ impl<S: Subject> Model<S> {
         self
     }
 
+    /// The heap.
     pub fn subject(&mut self) -> &mut S {
         self.subject.as_mut().unwrap()
     }
 
+    /// The statistics after the last step.
     pub fn stats(&self) -> Stats {
         self.stats
     }
@@ -154,6 +104,7 @@ impl<S: Subject> Model<S> {
         panic!("the heap never got there: {:#?}", self.stats);
     }
 
+    /// Takes one step, and audits the heap.
     pub fn apply(&mut self, op: Op) {
         self.latest = (self.latest.0 + 1, Some(op));
         match op {
@@ -213,7 +164,7 @@ impl<S: Subject> Model<S> {
     /// Frees every block. Asserts that the largest block that ever fitted fits again, or that every
     /// chunk goes back to its source.
     pub fn finish(mut self, rng: &mut Rng) {
-        while self.shadow.len() > 0 {
+        while !self.shadow.is_empty() {
             self.apply(Op::Free {
                 block: rng.usize(..),
             });

@@ -2,8 +2,9 @@
 
 use std::alloc::Layout;
 
-use super::shadow::charge;
-use super::{GRANULE, MIB, Model, Platform, Region, Subject, Supplier, Trade, WORD};
+use super::Model;
+use crate::shadow::charge;
+use crate::{GRANULE, MIB, Platform, Region, Subject, Supplier, Trade, WORD};
 
 /// Below this size a heap has no slabs and pads no blocks, so the shadow knows all its free bytes.
 const TRANSPARENT_BELOW: usize = 8 * MIB;

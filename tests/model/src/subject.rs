@@ -5,26 +5,45 @@ use std::ptr::NonNull;
 
 use runheap::{Advice, Corruption, Heap, LockedHeap, NoSource, RegionError, Spin, Stats};
 
-use super::{Supplier, Via};
+use crate::{Supplier, Via};
 
 /// The calls that every kind of heap has. Each is as safe as the method of `Heap` that it stands for.
 pub trait Subject {
+    /// What the heap gives its advice to.
     type Advice: Advice;
 
     /// Runs `f` on the bare heap, if this kind of heap lets its user at it.
     fn with_heap<T>(&mut self, f: impl FnOnce(&mut Heap<Self::Advice>) -> T) -> Option<T>;
+    /// Asks for a block.
     fn allocate(&mut self, layout: Layout, via: Via) -> Option<NonNull<u8>>;
+    /// Frees a block.
+    ///
+    /// # Safety
+    /// `block` must be a live block of this heap, with this layout.
     unsafe fn deallocate(&mut self, block: NonNull<u8>, layout: Layout);
+    /// Resizes a block.
+    ///
+    /// # Safety
+    /// `block` must be a live block of this heap, with the layout `old`, and
+    /// [`allows_resize`](Self::allows_resize) must hold.
     unsafe fn reallocate(
         &mut self,
         block: NonNull<u8>,
         old: Layout,
         size: usize,
     ) -> Option<NonNull<u8>>;
+    /// Gives the heap more memory.
+    ///
+    /// # Safety
+    /// The bytes must be the heap's alone for as long as it is used.
     unsafe fn add_region(&mut self, start: *mut u8, len: usize) -> Result<(), RegionError>;
+    /// Gives back all that is idle, and returns how many bytes that was.
     fn purge(&mut self) -> usize;
+    /// Takes one step of decay, and returns the bytes that it gave back.
     fn decay(&mut self) -> usize;
+    /// The heap's statistics.
     fn stats(&self) -> Stats;
+    /// The heap's own audit.
     fn check(&self) -> Result<(), Corruption>;
 
     /// Whether `reallocate` may be asked to give a block of layout `old` this `size`.

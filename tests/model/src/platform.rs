@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use fastrand::Rng;
 use runheap::{Contents, PageAdvice, Refused};
 
-use super::noise;
+use crate::noise;
 
 /// How a platform behaves.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,10 +28,15 @@ pub struct Temper {
 /// What a platform has been asked, in calls and in its own pages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
+    /// Calls of either kind, refused or not.
     pub calls: u64,
+    /// Calls that were refused.
     pub refusals: u64,
+    /// Pages that were made volatile.
     pub purged_pages: u64,
+    /// Pages that were taken back.
     pub refaulted_pages: u64,
+    /// Pages that are volatile now.
     pub volatile_pages: usize,
 }
 
@@ -59,6 +64,7 @@ fn addresses(bytes: NonNull<[u8]>) -> Range<usize> {
 }
 
 impl Platform {
+    /// A platform that governs no region yet. `seed` decides which calls it refuses.
     pub fn new(page_size: usize, temper: Temper, seed: u64) -> Self {
         let state = State {
             temper,
@@ -84,6 +90,7 @@ impl Platform {
             (purge_percent, refault_percent);
     }
 
+    /// What it has been asked so far.
     pub fn tally(&self) -> Tally {
         let state = self.state();
         Tally {
@@ -127,6 +134,7 @@ impl Platform {
         }
     }
 
+    /// Whether none of these addresses is on a volatile page.
     pub fn is_resident(&self, bytes: Range<usize>) -> bool {
         let first = bytes.start & !(self.page_size - 1);
         self.state()

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use fastrand::Rng;
 use runheap::{ChunkSource, Grant};
 
-use super::{MIB, Platform, Region, noise};
+use crate::{MIB, Platform, Region, noise};
 
 /// How a supplier behaves. By default it always gives the least that it is asked for.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +24,7 @@ pub struct Terms {
 }
 
 impl Terms {
+    /// Never refuses, up to 64 MiB, and never gives more than it must.
     pub const LEAST: Self = Self {
         refuse_percent: 0,
         generous_percent: 0,
@@ -35,10 +36,15 @@ impl Terms {
 /// What a supplier has been asked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Trade {
+    /// Calls of `grow`.
     pub requests: usize,
+    /// Those of them that got nothing.
     pub refusals: usize,
+    /// The bytes of the chunks that have come back.
     pub released_bytes: usize,
+    /// The chunks that the heap has now.
     pub held_chunks: usize,
+    /// Their bytes.
     pub held_bytes: usize,
 }
 
@@ -79,6 +85,7 @@ impl Supplier {
         self.state.lock().unwrap()
     }
 
+    /// What it has been asked so far.
     pub fn trade(&self) -> Trade {
         let state = self.state();
         Trade {
@@ -99,6 +106,7 @@ impl Supplier {
         )
     }
 
+    /// Asserts that nothing has written just outside a chunk.
     pub fn assert_guards(&self) {
         self.state().chunks.values().for_each(Region::assert_guards);
     }

@@ -1,0 +1,36 @@
+//! The shadow model: it applies [`Op`]s to a heap, and asserts all that the heap promises.
+//!
+//! After each step, a new block is aligned, inside one region, on resident pages and apart from
+//! every other; contents are kept; zeroed blocks are zero; the statistics are exact; the guard bytes
+//! round each region are whole; and `check()` passes. A request may fail only for a reason.
+//!
+//! The allocator's tests and the fuzz targets share it, and the mock machine in [`tags`].
+
+mod model;
+pub mod noise;
+mod op;
+mod platform;
+mod region;
+mod seeds;
+mod shadow;
+mod subject;
+mod supplier;
+pub mod tags;
+
+pub use self::model::Model;
+pub use self::op::{Mix, Op, Via, log_uniform};
+pub use self::platform::{Platform, Tally, Temper};
+pub use self::region::{MAX_PAGE, Region};
+pub use self::seeds::for_seeds;
+pub use self::shadow::{Block, Shadow};
+pub use self::subject::Subject;
+pub use self::supplier::{Supplier, Terms, Trade};
+
+/// The bytes in a pointer.
+pub const WORD: usize = size_of::<usize>();
+/// What a heap rounds each block's size up to.
+pub const GRANULE: usize = 2 * WORD;
+/// A kibibyte.
+pub const KIB: usize = 1 << 10;
+/// A mebibyte.
+pub const MIB: usize = 1 << 20;
