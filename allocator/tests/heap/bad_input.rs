@@ -1,9 +1,10 @@
 //! Requests that can't be met get an error, and change nothing.
 
+use fastrand::Rng;
 use runheap::{AllocError, Heap, LockedHeap, Spin, region_size_for};
 use runheap_model::{
     GRANULE, KIB, MIB, Mix, Model, Op, Platform, Region, Subject, Supplier, Temper, Terms, Via,
-    for_seeds,
+    for_seeds, trial,
 };
 
 use crate::fixture::{Fixture, aligned, layout};
@@ -11,7 +12,7 @@ use crate::fixture::{Fixture, aligned, layout};
 const MAX: usize = isize::MAX as usize;
 
 /// Makes every kind of request with extreme sizes and alignments, on a heap that is in use.
-fn survives_extremes(mut model: Model<impl Subject>, rng: &mut fastrand::Rng) {
+fn ask_for_extremes(model: &mut Model<impl Subject>, rng: &mut Rng) {
     model.run(rng, Mix::up_to(256), 50);
     for align_log2 in 0..usize::BITS as u8 {
         let most = MAX - ((1 << align_log2) - 1);
@@ -39,15 +40,15 @@ fn survives_extremes(mut model: Model<impl Subject>, rng: &mut fastrand::Rng) {
             });
         }
     }
-    model.finish(rng);
 }
 
 #[test]
 fn extreme_sizes_and_alignments_get_an_error_or_a_valid_block() {
     for_seeds(1, |rng| {
-        survives_extremes(Model::new(Heap::empty(), None), rng);
+        trial(rng, |_| Model::new(Heap::empty(), None), ask_for_extremes);
         for len in [24, 100, KIB, 64 * KIB, 9 * MIB] {
-            survives_extremes(Model::plain(rng.usize(..), len, 0), rng);
+            let build = |rng: &mut Rng| Model::plain(rng.usize(..), len, 0);
+            trial(rng, build, ask_for_extremes);
         }
     });
 }
@@ -55,20 +56,26 @@ fn extreme_sizes_and_alignments_get_an_error_or_a_valid_block() {
 #[test]
 fn extreme_requests_do_no_harm_with_advice_or_a_source() {
     for_seeds(1, |rng| {
-        let platform = Platform::new(16 * KIB, Temper::default(), 0);
-        let model = Model::new(Heap::with_advice(platform.clone()), Some(platform));
-        survives_extremes(model.with_init(Region::new(5, MIB, 0)), rng);
+        let advised = |_: &mut Rng| {
+            let platform = Platform::new(16 * KIB, Temper::default(), 0);
+            let model = Model::new(Heap::with_advice(platform.clone()), Some(platform));
+            model.with_init(Region::new(5, MIB, 0))
+        };
+        trial(rng, advised, ask_for_extremes);
 
-        let supplier = Supplier::new(
-            Terms {
-                budget: MIB,
-                ..Terms::LEAST
-            },
-            None,
-            0,
-        );
-        let heap = LockedHeap::<Spin, _, _>::with_source(supplier.clone());
-        survives_extremes(Model::new(heap, None).with_supplier(supplier), rng);
+        let sourced = |_: &mut Rng| {
+            let supplier = Supplier::new(
+                Terms {
+                    budget: MIB,
+                    ..Terms::LEAST
+                },
+                None,
+                0,
+            );
+            let heap = LockedHeap::<Spin, _, _>::with_source(supplier.clone());
+            Model::new(heap, None).with_supplier(supplier)
+        };
+        trial(rng, sourced, ask_for_extremes);
     });
 }
 

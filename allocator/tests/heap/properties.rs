@@ -4,7 +4,7 @@ use fastrand::Rng;
 use runheap::{Advice, Heap, LockedHeap, NoAdvice, PurgePolicy, Spin};
 use runheap_model::{
     KIB, MAX_PAGE, MIB, Mix, Model, Op, Platform, Region, Subject, Supplier, Temper, Terms, Via,
-    for_seeds, log_uniform,
+    for_seeds, log_uniform, trial,
 };
 
 /// Fills a heap until requests have failed for a while, then nearly empties it.
@@ -33,10 +33,12 @@ fn tiny_heaps_hold_at_every_length_and_alignment() {
         for len in 100..420 {
             for offset in 0..16 {
                 // Half of them straddle a page.
-                let mut model = Model::plain(offset + rng.usize(..2) * (MAX_PAGE - 64), len, 0);
-                assert!(model.stats().largest_free_bytes > 0);
-                model.run(rng, Mix::up_to(len / 2), 30);
-                model.finish(rng);
+                let build =
+                    |rng: &mut Rng| Model::plain(offset + rng.usize(..2) * (MAX_PAGE - 64), len, 0);
+                trial(rng, build, |model, rng| {
+                    assert!(model.stats().largest_free_bytes > 0);
+                    model.run(rng, Mix::up_to(len / 2), 30);
+                });
             }
         }
     });
@@ -46,102 +48,110 @@ fn tiny_heaps_hold_at_every_length_and_alignment() {
 fn small_heaps_hold_when_driven_to_full_and_back() {
     for_seeds(60, |rng| {
         let len = 400 + log_uniform(rng, 256 * KIB);
-        let mut model = Model::plain(rng.usize(..), len, 0);
-        for _ in 0..2 {
-            let mix = Mix::up_to(len >> rng.u32(1..6));
-            breathe(&mut model, rng, mix);
-        }
-        model.finish(rng);
+        let build = |rng: &mut Rng| Model::plain(rng.usize(..), len, 0);
+        trial(rng, build, |model, rng| {
+            for _ in 0..2 {
+                let mix = Mix::up_to(len >> rng.u32(1..6));
+                breathe(model, rng, mix);
+            }
+        });
     });
 }
 
 #[test]
 fn heaps_with_a_cache_hold_under_churn() {
     for_seeds(16, |rng| {
-        let mut model = Model::plain(rng.usize(..), (32 * KIB) << rng.u32(..6), 0);
-        for max_size in [64, 1024, 8192] {
-            model.run(rng, Mix::up_to(max_size), 1200);
-        }
-        model.finish(rng);
+        let build = |rng: &mut Rng| Model::plain(rng.usize(..), (32 * KIB) << rng.u32(..6), 0);
+        trial(rng, build, |model, rng| {
+            for max_size in [64, 1024, 8192] {
+                model.run(rng, Mix::up_to(max_size), 1200);
+            }
+        });
     });
 }
 
 #[test]
 fn heaps_with_slabs_hold_when_driven_to_full_and_back() {
     for_seeds(6, |rng| {
-        let mut model = Model::plain(rng.usize(..), rng.usize(8 * MIB + 8..12 * MIB), 0);
-        for _ in 0..2 {
-            model.run(rng, Mix::up_to(1024), 1200);
-            model.run(rng, Mix::up_to(20 * KIB), 1200);
-            breathe(&mut model, rng, Mix::up_to(MIB));
-        }
-        model.finish(rng);
+        let build =
+            |rng: &mut Rng| Model::plain(rng.usize(..), rng.usize(8 * MIB + 8..12 * MIB), 0);
+        trial(rng, build, |model, rng| {
+            for _ in 0..2 {
+                model.run(rng, Mix::up_to(1024), 1200);
+                model.run(rng, Mix::up_to(20 * KIB), 1200);
+                breathe(model, rng, Mix::up_to(MIB));
+            }
+        });
     });
 }
 
 #[test]
 fn slabs_and_padded_blocks_hold_with_no_byte_to_spare() {
     for_seeds(8, |rng| {
-        let mut model = Model::plain(rng.usize(..), 8 * MIB + 8, 0);
-        model.run(rng, Mix::up_to(16 * KIB).allocating(70), 1200);
-        take_every_run(&mut model);
-        model.run(rng, Mix::up_to(16 * KIB).allocating(80), 1500);
-        model.finish(rng);
+        let build = |rng: &mut Rng| Model::plain(rng.usize(..), 8 * MIB + 8, 0);
+        trial(rng, build, |model, rng| {
+            model.run(rng, Mix::up_to(16 * KIB).allocating(70), 1200);
+            take_every_run(model);
+            model.run(rng, Mix::up_to(16 * KIB).allocating(80), 1500);
+        });
     });
 }
 
 #[test]
 fn heaps_that_pad_blocks_of_a_mebibyte_hold_while_roomy_and_then_full() {
     for_seeds(2, |rng| {
-        let mut model = Model::plain(rng.usize(..), 128 * MIB + 8, 0);
-        // Frees earn the padding, and bursts of small blocks earn slabs.
-        for _ in 0..400 {
-            model.apply(Op::Allocate {
-                size: rng.usize(16 * KIB..=MIB),
-                align_log2: rng.u8(..=6),
-                via: Via::Allocate,
-            });
-            model.run(rng, Mix::up_to(MIB).allocating(10), 1);
-        }
-        model.run(rng, Mix::up_to(256).allocating(70), 600);
-        model.run(rng, Mix::up_to(MIB).allocating(50), 600);
-        assert!(model.stats().live_bytes < 64 * MIB, "it is not roomy");
-        take_every_run(&mut model);
-        model.run(rng, Mix::up_to(MIB).allocating(80), 600);
-        model.finish(rng);
+        let build = |rng: &mut Rng| Model::plain(rng.usize(..), 128 * MIB + 8, 0);
+        trial(rng, build, |model, rng| {
+            // Frees earn the padding, and bursts of small blocks earn slabs.
+            for _ in 0..400 {
+                model.apply(Op::Allocate {
+                    size: rng.usize(16 * KIB..=MIB),
+                    align_log2: rng.u8(..=6),
+                    via: Via::Allocate,
+                });
+                model.run(rng, Mix::up_to(MIB).allocating(10), 1);
+            }
+            model.run(rng, Mix::up_to(256).allocating(70), 600);
+            model.run(rng, Mix::up_to(MIB).allocating(50), 600);
+            assert!(model.stats().live_bytes < 64 * MIB, "it is not roomy");
+            take_every_run(model);
+            model.run(rng, Mix::up_to(MIB).allocating(80), 600);
+        });
     });
 }
 
 #[test]
 fn heaps_hold_while_extended_a_few_bytes_at_a_time() {
     for_seeds(100, |rng| {
-        let mut model = Model::plain(rng.usize(..), rng.usize(23..200), 64 * KIB);
-        let most = 8 << rng.u32(..7);
-        for _ in 0..120 {
-            model.apply(Op::Extend {
-                by: rng.usize(..most),
-            });
-            model.run(rng, Mix::up_to(2 * most).allocating(75), 3);
-        }
-        model.finish(rng);
+        let build = |rng: &mut Rng| Model::plain(rng.usize(..), rng.usize(23..200), 64 * KIB);
+        trial(rng, build, |model, rng| {
+            let most = 8 << rng.u32(..7);
+            for _ in 0..120 {
+                model.apply(Op::Extend {
+                    by: rng.usize(..most),
+                });
+                model.run(rng, Mix::up_to(2 * most).allocating(75), 3);
+            }
+        });
     });
 }
 
 #[test]
 fn heaps_of_many_regions_hold() {
     for_seeds(20, |rng| {
-        let mut model = Model::new(Heap::empty(), None);
-        let most = 256 << rng.u32(..11);
-        for _ in 0..40 {
-            let len = log_uniform(rng, most);
-            model.apply(Op::AddRegion {
-                offset: rng.usize(..),
-                len,
-                zeroed: rng.bool(),
-            });
-            model.run(rng, Mix::up_to(most / 2).allocating(65), 40);
-        }
-        model.finish(rng);
+        let build = |_: &mut Rng| Model::new(Heap::empty(), None);
+        trial(rng, build, |model, rng| {
+            let most = 256 << rng.u32(..11);
+            for _ in 0..40 {
+                let len = log_uniform(rng, most);
+                model.apply(Op::AddRegion {
+                    offset: rng.usize(..),
+                    len,
+                    zeroed: rng.bool(),
+                });
+                model.run(rng, Mix::up_to(most / 2).allocating(65), 40);
+            }
+        });
     });
 }
 
@@ -173,19 +183,23 @@ fn seedling(rng: &mut Rng, total: usize) -> Region {
 #[test]
 fn heaps_hold_while_they_grow_past_each_threshold() {
     for_seeds(12, |rng| {
-        let mut model = Model::new(Heap::empty(), None).with_init(seedling(rng, 17 * MIB));
-        grow(&mut model, rng, 17 * MIB);
-        model.finish(rng);
+        let build =
+            |rng: &mut Rng| Model::new(Heap::empty(), None).with_init(seedling(rng, 17 * MIB));
+        trial(rng, build, |model, rng| {
+            grow(model, rng, 17 * MIB);
+        });
     });
 }
 
 #[test]
 fn a_locked_heap_holds_as_a_global_allocator() {
     for_seeds(4, |rng| {
-        let mut model = Model::new(LockedHeap::empty(), None).with_init(seedling(rng, 9 * MIB));
-        grow(&mut model, rng, 9 * MIB);
-        breathe(&mut model, rng, Mix::up_to(2 * MIB));
-        model.finish(rng);
+        let build =
+            |rng: &mut Rng| Model::new(LockedHeap::empty(), None).with_init(seedling(rng, 9 * MIB));
+        trial(rng, build, |model, rng| {
+            grow(model, rng, 9 * MIB);
+            breathe(model, rng, Mix::up_to(2 * MIB));
+        });
     });
 }
 
@@ -221,23 +235,27 @@ fn advised(rng: &mut Rng, page_size: usize) -> Model<Heap<Platform>> {
 fn small_advised_heaps_hold(page_size: usize) {
     for_seeds(24, |rng| {
         let len = page_size + log_uniform(rng, 128 * page_size);
-        let region = Region::new(rng.usize(..), len, 64 * page_size);
-        let mut model = advised(rng, page_size).with_init(region);
-        let mix = Mix::up_to(len / 2);
-        breathe(&mut model, rng, mix);
-        model.run(rng, mix.allocating(45).growing(8 * page_size), 1000);
-        model.finish(rng);
+        let build = |rng: &mut Rng| {
+            let region = Region::new(rng.usize(..), len, 64 * page_size);
+            advised(rng, page_size).with_init(region)
+        };
+        trial(rng, build, |model, rng| {
+            let mix = Mix::up_to(len / 2);
+            breathe(model, rng, mix);
+            model.run(rng, mix.allocating(45).growing(8 * page_size), 1000);
+        });
     });
 }
 
 fn growing_advised_heaps_hold(page_size: usize) {
     for_seeds(5, |rng| {
-        let mut model = advised(rng, page_size).with_init(seedling(rng, 9 * MIB));
-        grow(&mut model, rng, 9 * MIB);
-        breathe(&mut model, rng, Mix::up_to(2 * MIB));
-        model.run(rng, Mix::up_to(20 * KIB), 600);
-        assert!(model.stats().pages.refaulted_pages > 0);
-        model.finish(rng);
+        let build = |rng: &mut Rng| advised(rng, page_size).with_init(seedling(rng, 9 * MIB));
+        trial(rng, build, |model, rng| {
+            grow(model, rng, 9 * MIB);
+            breathe(model, rng, Mix::up_to(2 * MIB));
+            model.run(rng, Mix::up_to(20 * KIB), 600);
+            assert!(model.stats().pages.refaulted_pages > 0);
+        });
     });
 }
 
@@ -262,10 +280,9 @@ fn growing_heaps_hold_over_hostile_advice_with_16_kib_pages() {
 }
 
 /// Drives a heap that has only what a source of any terms gives it, and perhaps a few regions.
-fn sourced_heap_holds(
+fn sourced_heap_holds<A: Advice>(
     rng: &mut Rng,
-    advice: impl Advice,
-    platform: Option<Platform>,
+    advise: impl Fn(&mut Rng) -> (A, Option<Platform>),
     lengthen_percent: u32,
 ) {
     let terms = Terms {
@@ -274,39 +291,46 @@ fn sourced_heap_holds(
         lengthen_percent,
         budget: (96 * KIB) << rng.u32(..7),
     };
-    let supplier = Supplier::new(terms, platform.clone(), rng.u64(..));
-    // SAFETY: the source puts each grant under this advice.
-    let heap = unsafe { LockedHeap::<Spin, _, _>::with_parts(advice, supplier.clone()) };
-    heap.set_purge_policy(any_policy(rng));
-    let mut model = Model::new(heap, platform).with_supplier(supplier);
-    let growth = [0, 0, 300, 16 * KIB][rng.usize(..4)];
-    // With few blocks, chunks come and go all the time, the last one included.
-    model.run(
-        rng,
-        Mix::up_to(terms.budget / 4).allocating(40).growing(growth),
-        400,
-    );
-    breathe(&mut model, rng, Mix::up_to(terms.budget / 4));
-    model.run(rng, Mix::up_to(4 * KIB).growing(growth), 400);
-    model.finish(rng);
+    let build = |rng: &mut Rng| {
+        let (advice, platform) = advise(rng);
+        let supplier = Supplier::new(terms, platform.clone(), rng.u64(..));
+        // SAFETY: the source puts each grant under this advice.
+        let heap = unsafe { LockedHeap::<Spin, _, _>::with_parts(advice, supplier.clone()) };
+        heap.set_purge_policy(any_policy(rng));
+        Model::new(heap, platform).with_supplier(supplier)
+    };
+    trial(rng, build, |model, rng| {
+        let growth = [0, 0, 300, 16 * KIB][rng.usize(..4)];
+        // With few blocks, chunks come and go all the time, the last one included.
+        model.run(
+            rng,
+            Mix::up_to(terms.budget / 4).allocating(40).growing(growth),
+            400,
+        );
+        breathe(model, rng, Mix::up_to(terms.budget / 4));
+        model.run(rng, Mix::up_to(4 * KIB).growing(growth), 400);
+    });
 }
 
 #[test]
 fn heaps_hold_over_a_source_that_refuses() {
-    for_seeds(12, |rng| sourced_heap_holds(rng, NoAdvice, None, 0));
+    for_seeds(12, |rng| sourced_heap_holds(rng, |_| (NoAdvice, None), 0));
 }
 
 #[test]
 fn heaps_hold_over_a_source_that_lengthens_its_chunks() {
-    for_seeds(12, |rng| sourced_heap_holds(rng, NoAdvice, None, 80));
+    for_seeds(12, |rng| sourced_heap_holds(rng, |_| (NoAdvice, None), 80));
 }
 
 #[test]
 fn heaps_hold_over_a_source_and_hostile_advice_with_both_page_sizes() {
     for_seeds(5, |rng| {
         for (page_size, lengthen_percent) in [(4, 0), (4, 80), (16, 0), (16, 80)] {
-            let platform = any_platform(rng, page_size * KIB);
-            sourced_heap_holds(rng, platform.clone(), Some(platform), lengthen_percent);
+            let advise = |rng: &mut Rng| {
+                let platform = any_platform(rng, page_size * KIB);
+                (platform.clone(), Some(platform))
+            };
+            sourced_heap_holds(rng, advise, lengthen_percent);
         }
     });
 }

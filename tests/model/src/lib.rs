@@ -3,9 +3,11 @@
 //! After each step, a new block is aligned, inside one region, on resident pages and apart from
 //! every other; contents are kept; zeroed blocks are zero; the statistics are exact; the guard bytes
 //! round each region are whole; and `check()` passes. A request may fail only for a reason.
+//! A [`trial`] that fails is shrunk to a few steps.
 //!
 //! The allocator's tests and the fuzz targets share it, and the mock machine in [`tags`].
 
+mod host;
 mod model;
 pub mod noise;
 mod op;
@@ -16,6 +18,7 @@ mod shadow;
 mod subject;
 mod supplier;
 pub mod tags;
+mod trial;
 
 pub use self::model::Model;
 pub use self::op::{Mix, Op, Via, log_uniform};
@@ -25,6 +28,7 @@ pub use self::seeds::for_seeds;
 pub use self::shadow::{Block, Shadow};
 pub use self::subject::Subject;
 pub use self::supplier::{Supplier, Terms, Trade};
+pub use self::trial::trial;
 
 /// The bytes in a pointer.
 pub const WORD: usize = size_of::<usize>();

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use fastrand::Rng;
 use runheap::{Contents, PageAdvice, Refused};
 
-use crate::noise;
+use crate::{host, noise};
 
 /// How a platform behaves.
 #[derive(Clone, Copy, Debug, Default)]
@@ -235,27 +235,4 @@ unsafe impl PageAdvice for Platform {
         unsafe { pages[0].write_bytes(0, bytes.len()) };
         Ok(Contents::Zero)
     }
-}
-
-#[cfg(all(unix, not(miri)))]
-mod host {
-    /// Protects pages of `page_size`, or lifts the protection, unless the host's pages are larger.
-    pub(super) fn set_access(start: *mut u8, len: usize, page_size: usize, allowed: bool) {
-        let access = if allowed {
-            libc::PROT_READ | libc::PROT_WRITE
-        } else {
-            libc::PROT_NONE
-        };
-        // SAFETY: the pages belong to a test's region, which is made usable before it is freed.
-        unsafe {
-            if libc::sysconf(libc::_SC_PAGESIZE) as usize <= page_size {
-                assert_eq!(libc::mprotect(start.cast(), len, access), 0);
-            }
-        }
-    }
-}
-
-#[cfg(not(all(unix, not(miri))))]
-mod host {
-    pub(super) fn set_access(_: *mut u8, _: usize, _: usize, _: bool) {}
 }

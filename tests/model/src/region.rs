@@ -7,7 +7,7 @@
 use std::alloc::{self, Layout};
 use std::ops::Range;
 
-use crate::noise;
+use crate::{host, noise};
 
 /// What a region's offset is measured from: the largest page that the tests use.
 pub const MAX_PAGE: usize = 16 << 10;
@@ -103,11 +103,13 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        // After a failure, some pages may still be protected, and the host's allocator would fault.
         if !std::thread::panicking() {
             self.assert_guards();
-            // SAFETY: `new` allocated it.
-            unsafe { alloc::dealloc(self.allocation.0, self.allocation.1) };
         }
+        // After a failure, some pages may still be protected, and the host's allocator would fault.
+        let (base, layout) = self.allocation;
+        host::set_access(base, layout.size(), FRAME, true);
+        // SAFETY: `new` allocated it.
+        unsafe { alloc::dealloc(base, layout) };
     }
 }

@@ -3,7 +3,9 @@
 mod audit;
 
 use std::alloc::Layout;
+use std::cell::RefCell;
 use std::ptr::NonNull;
+use std::rc::Rc;
 
 use fastrand::Rng;
 use runheap::{Heap, RegionError, Stats};
@@ -26,8 +28,8 @@ pub struct Model<S: Subject = Heap> {
     stats: Stats,
     /// The supplier's counts after the last step.
     trade: Trade,
-    /// How many steps have begun, and the latest.
-    latest: (usize, Option<Op>),
+    /// The steps that have begun. It is shared, so as to outlive a model that fails.
+    history: Rc<RefCell<Vec<Op>>>,
 }
 
 impl Model {
@@ -50,7 +52,7 @@ impl<S: Subject> Model<S> {
             counts: Counts::default(),
             stats: Stats::default(),
             trade: Trade::default(),
-            latest: (0, None),
+            history: Rc::default(),
         };
         model.audit();
         model
@@ -85,6 +87,10 @@ impl<S: Subject> Model<S> {
         self.stats
     }
 
+    pub(crate) fn history(&self) -> Rc<RefCell<Vec<Op>>> {
+        Rc::clone(&self.history)
+    }
+
     /// Applies `steps` operations drawn from `mix`.
     pub fn run(&mut self, rng: &mut Rng, mix: Mix, steps: usize) {
         mix.ops(rng.fork())
@@ -106,7 +112,7 @@ impl<S: Subject> Model<S> {
 
     /// Takes one step, and audits the heap.
     pub fn apply(&mut self, op: Op) {
-        self.latest = (self.latest.0 + 1, Some(op));
+        self.history.borrow_mut().push(op);
         match op {
             Op::Allocate {
                 size,
@@ -334,9 +340,9 @@ impl<S: Subject> Model<S> {
 
 impl<S: Subject> Drop for Model<S> {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("at step {}: {:?}", self.latest.0, self.latest.1);
-        } else if let Some(platform) = &self.platform {
+        if let Some(platform) = &self.platform
+            && !std::thread::panicking()
+        {
             self.regions()
                 .for_each(|region| platform.release(region.start()));
         }
