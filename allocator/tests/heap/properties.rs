@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use runheap::{Advice, Heap, LockedHeap, NoAdvice, PurgePolicy, Spin};
 use runheap_model::{
-    KIB, MAX_PAGE, MIB, Mix, Model, Op, Platform, Region, Subject, Supplier, Temper, Terms, Via,
-    for_seeds, log_uniform, trial,
+    GUARDS, KIB, MAX_PAGE, MIB, Mix, Model, Op, Platform, Region, Subject, Supplier, Temper, Terms,
+    Via, for_seeds, log_uniform, trial,
 };
 
 /// Fills a heap until requests have failed for a while, then nearly empties it.
@@ -36,7 +36,8 @@ fn tiny_heaps_hold_at_every_length_and_alignment() {
                 let build =
                     |rng: &mut Rng| Model::plain(offset + rng.usize(..2) * (MAX_PAGE - 64), len, 0);
                 trial(rng, build, |model, rng| {
-                    assert!(model.stats().largest_free_bytes > 0);
+                    // A hundred bytes serve a block, besides its guards.
+                    assert!(model.stats().largest_free_bytes > 0 || len < 100 + GUARDS);
                     model.run(rng, Mix::up_to(len / 2), 30);
                 });
             }

@@ -1,6 +1,10 @@
 //! How much a CPU's cache holds, and when it gives it back.
+//!
+//! A checked heap has no caches, so there the claim is that nothing is ever held.
 
 use std::iter;
+
+use runheap::CHECKED;
 
 use crate::blocks::Block;
 use crate::machine::{MIB, Machine, MockCpus, as_cpu};
@@ -57,7 +61,7 @@ fn a_cache_holds_at_most_6_mib_and_a_part_of_its_cpus_share() {
         assert!(held <= most.min(6 * MIB), "{held} of {bytes}");
         assert_eq!(
             held > 0,
-            share >= 1024 * size_of::<usize>(),
+            !CHECKED && share >= 1024 * size_of::<usize>(),
             "{held} of {bytes}"
         );
     }
@@ -103,7 +107,7 @@ fn a_failure_makes_other_cpus_drain_at_their_next_free() {
 #[test]
 fn a_purge_drains_every_cpu_that_can_be_reached() {
     let (machine, size) = stranded(MockCpus::with_calls());
-    assert!(Block::new(&*machine, size).is_none());
+    assert_eq!(Block::new(&*machine, size).is_none(), !CHECKED);
     machine.purge();
     assert!(Block::new(&*machine, size).is_some());
 }
@@ -116,14 +120,14 @@ fn a_cpu_that_is_offline_caches_nothing_until_it_is_back() {
     assert_eq!(machine.stats().live_bytes, 0);
     assert!(Block::new(&*machine, size).is_some());
     as_cpu(1, || machine.cpu_online());
-    assert!(fill_cache(&machine, 1) > 0);
+    assert_eq!(fill_cache(&machine, 1) > 0, !CHECKED);
 }
 
 #[test]
 fn decay_drains_a_cache_only_when_its_cpu_has_been_idle() {
     let (machine, _) = stranded(MockCpus::without_calls());
     as_cpu(1, || machine.decay());
-    assert!(machine.stats().live_bytes > 0);
+    assert_eq!(machine.stats().live_bytes > 0, !CHECKED);
     as_cpu(1, || machine.decay());
     assert_eq!(machine.stats().live_bytes, 0);
 }

@@ -34,6 +34,8 @@ pub use self::trial::trial;
 pub const WORD: usize = size_of::<usize>();
 /// What a heap rounds each block's size up to.
 pub const GRANULE: usize = 2 * WORD;
+/// The most that a block's header and fence add to its granules. Only a checked heap has any.
+pub const GUARDS: usize = if runheap::CHECKED { 16 + 6 * WORD } else { 0 };
 /// A kibibyte.
 pub const KIB: usize = 1 << 10;
 /// A mebibyte.

@@ -4,9 +4,10 @@ use std::alloc::Layout;
 
 use super::Model;
 use crate::shadow::charge;
-use crate::{GRANULE, MIB, Platform, Region, Subject, Supplier, Trade, WORD};
+use crate::{GRANULE, GUARDS, MIB, Platform, Region, Subject, Supplier, Trade, WORD};
 
 /// Below this size a heap has no slabs and pads no blocks, so the shadow knows all its free bytes.
+/// A checked heap never has either.
 const TRANSPARENT_BELOW: usize = 8 * MIB;
 
 /// What a heap should have counted.
@@ -159,14 +160,15 @@ impl<S: Subject> Model<S> {
                 self.was_denied() || hopeless,
                 "{layout:?} failed though the source would give"
             );
-        } else if self.stats.total_bytes < TRANSPARENT_BELOW {
+        } else if runheap::CHECKED || self.stats.total_bytes < TRANSPARENT_BELOW {
             let gaps = self
                 .regions()
                 .map(|region| self.shadow.longest_gap(region.addresses()));
-            let gap = gaps.max().unwrap_or(0);
+            // The guards of the blocks on both sides lie in a gap.
+            let gap = gaps.max().unwrap_or(0).saturating_sub(GUARDS);
             // A search may pass over runs in the request's own bin, which is at most a doubling.
             assert!(
-                gap / 2 < needed,
+                gap / 2 < needed.saturating_add(GUARDS),
                 "{layout:?} failed with a gap of {gap} free"
             );
         }
