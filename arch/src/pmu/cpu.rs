@@ -5,8 +5,9 @@
 use alloc::vec::Vec;
 use core::{fmt, iter};
 
+use super::driver::ones;
 use super::machine::Registers;
-use super::models::{AnyDriver, ones};
+use super::models::AnyDriver;
 use super::plan::{Plan, Wish};
 use super::{Dead, Error, Event, Fault, Model, reserve};
 

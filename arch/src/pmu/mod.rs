@@ -24,9 +24,11 @@
 
 mod counters;
 mod cpu;
+mod driver;
 mod error;
 mod event;
 mod machine;
+mod model;
 mod models;
 #[cfg(all(target_os = "none", target_arch = "x86_64"))]
 mod native;
@@ -41,7 +43,7 @@ pub use cpu::Cpu;
 pub use error::{Dead, Error};
 pub use event::{Event, Modes, P4Event, P4Group, Request};
 pub use machine::{Fault, Lvt, Machine, Msrs};
-pub use models::Model;
+pub use model::Model;
 #[cfg(all(target_os = "none", target_arch = "x86_64"))]
 pub use native::NativeMsrs;
 pub use nmi::Pmu;

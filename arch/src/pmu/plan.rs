@@ -2,8 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+use super::driver::{Counter, Setting, Unmask, ones};
 use super::machine::Registers;
-use super::models::{AnyDriver, Counter, Setting, Unmask, ones};
+use super::models::AnyDriver;
 use super::{Error, Fault, Request};
 
 /// No model has more.

@@ -14,13 +14,14 @@ use core::mem::offset_of;
 use core::ops::Range;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::levels::Rings;
-use super::owners::Tallies;
 
 pub(super) const FRAME_BYTES: u64 = 4096;
 pub(super) const HEADER_BYTES: usize = size_of::<Header>();
+/// How many values the key field of a cell in `owners` can have.
+pub(super) const KEY_FIELDS: usize = 4096;
 
 /// A page table, or any other frame as words.
 pub(super) type Table = [AtomicU64; 512];
@@ -49,7 +50,8 @@ pub(super) struct Header {
     /// whose entries all lead to the frame before it.
     pub(super) sinks: [Table; 4],
     pub(super) rings: Rings,
-    pub(super) tallies: Tallies,
+    /// The bytes held and the bytes touched, by the key field.
+    pub(super) tallies: [[AtomicUsize; 2]; KEY_FIELDS],
 }
 
 /// Where the arena is. The addresses are physical, and `hooks.s` reads them too.

@@ -1,17 +1,13 @@
-//! The tool in a kernel that boots with this crate: its memory, its shootdowns and its timer.
-
-use core::time::Duration;
+//! The tool in a kernel that boots with this crate: its memory and its shootdowns.
 
 use x86_64::VirtAddr;
 
 use super::arena::Open;
 use super::config::Error;
-use super::probe::{Machine, Probe, SESSION};
-use crate::x86_64::clock::cycles;
-use crate::x86_64::cpu::{self, CpuId};
-use crate::x86_64::interrupts::{self, Interrupted, Registration};
-use crate::x86_64::{timer, tlb};
-use crate::{Boot, Clock};
+use super::machine::Machine;
+use super::probe::Probe;
+use crate::Boot;
+use crate::x86_64::tlb;
 
 impl Probe {
     /// A probe that keeps `bytes` of the machine's RAM for good. 8 MiB is enough for a machine of
@@ -35,63 +31,4 @@ impl Probe {
         // crate frees a page table or reads the two bits, and to do so takes `unsafe`.
         unsafe { Self::with_machine(machine, start..start + bytes as u64) }
     }
-}
-
-/// Takes snapshots from one CPU's timer.
-pub(super) struct Ticker {
-    cpu: CpuId,
-    handler: Option<Registration>,
-    clock: Clock,
-    period: Duration,
-    started_at: u64,
-    taken: u64,
-    /// When the kernel will have had as long to run as the last snapshot took.
-    rested_at: u64,
-    pub(super) skipped: u64,
-}
-
-impl Ticker {
-    pub(super) fn start(period: Duration) -> Result<Self, Error> {
-        let handler = interrupts::on_timer(tick).map_err(|_| Error::NoTimer)?;
-        let clock = Clock::calibrate().ok_or(Error::NoTimer)?;
-        timer::start(period).map_err(|_| Error::NoTimer)?;
-        Ok(Self {
-            cpu: cpu::current(),
-            handler: Some(handler),
-            clock,
-            period,
-            started_at: cycles(),
-            taken: 0,
-            rested_at: 0,
-            skipped: 0,
-        })
-    }
-
-    pub(super) fn stop(&mut self) {
-        self.handler = None;
-        cpu::call_on(self.cpu, timer::stop);
-        // Ticks that come while interrupts are masked merge, so only a clock can count them.
-        let periods = self.clock.since(self.started_at).as_nanos() / self.period.as_nanos();
-        self.skipped = (periods as u64).saturating_sub(self.taken);
-    }
-}
-
-fn tick(_: &Interrupted) {
-    let mut session = SESSION.lock();
-    let Some(session) = session.as_mut() else {
-        return;
-    };
-    let is_ours = |ticker: &mut Ticker| ticker.cpu == cpu::current();
-    let Some(mut ticker) = session.ticker.take_if(is_ours) else {
-        return;
-    };
-    // A period that is shorter than a snapshot would leave the kernel no time at all.
-    let start = cycles();
-    if start >= ticker.rested_at {
-        ticker.taken += 1;
-        session.snapshot();
-        let end = cycles();
-        ticker.rested_at = end + end.saturating_sub(start);
-    }
-    session.ticker = Some(ticker);
 }

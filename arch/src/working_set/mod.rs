@@ -20,15 +20,21 @@ mod config;
 #[cfg(runheap_working_set)]
 mod hooks;
 mod levels;
+mod machine;
 mod owners;
 mod pages;
 mod probe;
 mod report;
+mod session;
 mod shadow;
+#[cfg(feature = "boot")]
+mod ticker;
 mod tree;
 
 pub use self::config::{Config, Error, Mode, Snapshots};
 pub use self::levels::{KEPT_STEPS, LEVELS};
+pub use self::machine::Machine;
 pub use self::owners::{Holding, Watched};
-pub use self::probe::{Machine, Measurement, Probe, snapshot};
+pub use self::probe::{Measurement, Probe};
 pub use self::report::{Level, Report};
+pub use self::session::snapshot;

@@ -8,22 +8,20 @@
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use runheap::tags::{self, Context, Cpu, KeyId, Name, Tags};
 use x86_64::VirtAddr;
 
-use super::arena::Open;
+use super::arena::{KEY_FIELDS, Open};
 use super::shadow::Shadow;
 use super::tree::{ADDRESS, Tree};
 
 const CELL_BYTES: u64 = 16;
 const LENGTH_BITS: u32 = 4;
 /// The key field of a block whose own key does not fit.
-const UNKNOWN: usize = (1 << (u16::BITS - LENGTH_BITS)) - 1;
-
-/// The bytes held and the bytes touched, by the key field.
-pub(super) type Tallies = [[AtomicUsize; 2]; UNKNOWN + 1];
+const UNKNOWN: usize = KEY_FIELDS - 1;
+const _: () = assert!(KEY_FIELDS == 1 << (u16::BITS - LENGTH_BITS));
 
 static HAS_LOST_BLOCKS: AtomicBool = AtomicBool::new(false);
 

@@ -10,7 +10,7 @@ use x86_64::registers::control::Cr3;
 use x86_64::structures::paging::PageTableFlags as Flags;
 
 use super::arena::{FRAME_BYTES, Open, words_with};
-use super::probe::Machine;
+use super::machine::Machine;
 use super::shadow::{self, Shadow};
 use super::tree::{FRAME, INDEX_BITS, LEAF_SHIFT, ROOT_SHIFT};
 

@@ -12,7 +12,7 @@ use runheap_guest::send;
 use super::config::Mode;
 use super::levels::{LEVELS, Levels};
 use super::owners::{self, Holding, Watched};
-use super::probe::{Probe, Session};
+use super::session::Session;
 use super::shadow::Totals;
 
 /// The steps in one record.
@@ -22,7 +22,8 @@ const RECORD_STEPS: usize = 256;
 pub struct Report<'a> {
     session: Session,
     totals: Totals,
-    probe: PhantomData<&'a mut Probe>,
+    /// The borrow of the probe, whose memory the session points into.
+    probe: PhantomData<&'a mut ()>,
 }
 
 impl Report<'_> {

@@ -2,7 +2,8 @@
 
 use super::identity::{Identity, bit, bits};
 use super::select::{Codes, Select};
-use super::{Counter, Driver, Global, Model, Request, Setting};
+use crate::pmu::driver::{Counter, Driver, Global, Setting};
+use crate::pmu::{Model, Request};
 
 const LEGACY_CONTROL0: u32 = 0xc001_0000;
 const LEGACY_COUNTER0: u32 = 0xc001_0004;

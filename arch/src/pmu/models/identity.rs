@@ -1,6 +1,7 @@
 //! What CPUID says.
 
-use super::{Model, Registers};
+use crate::pmu::Model;
+use crate::pmu::machine::Registers;
 
 #[derive(Clone, Copy)]
 pub(super) enum Vendor {

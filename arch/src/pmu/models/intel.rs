@@ -5,10 +5,9 @@ use bitflags::bitflags;
 
 use super::identity::{Identity, bit, bits};
 use super::select::{Codes, Select};
-use super::{
-    Counter, Driver, Event, Fault, Field, Global, Model, Periods, Registers, Request, Setting,
-    Unmask, ones,
-};
+use crate::pmu::driver::{Counter, Driver, Field, Global, Periods, Setting, Unmask, ones};
+use crate::pmu::machine::Registers;
+use crate::pmu::{Event, Fault, Model, Request};
 
 const PMC0: u32 = 0xc1;
 /// The same counters, for writes of their full width.

@@ -13,11 +13,9 @@
 use bitflags::bitflags;
 
 use super::identity::{Identity, bit, bits};
-use super::{
-    Counter, Dead, Driver, Event, Fault, Field, Model, Registers, Request, Setting, Unmask,
-    has_wrapped,
-};
-use crate::pmu::{P4Event, P4Group};
+use crate::pmu::driver::{Counter, Driver, Field, Setting, Unmask, has_wrapped};
+use crate::pmu::machine::Registers;
+use crate::pmu::{Dead, Event, Fault, Model, P4Event, P4Group, Request};
 
 const MISC_ENABLE: u32 = 0x1a0;
 const PERFMON_AVAILABLE: u64 = 1 << 7;

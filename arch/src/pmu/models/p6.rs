@@ -2,7 +2,8 @@
 
 use super::identity::Identity;
 use super::select::{Codes, Select};
-use super::{Counter, Driver, Field, Model, Request, Setting};
+use crate::pmu::driver::{Counter, Driver, Field, Setting};
+use crate::pmu::{Model, Request};
 
 const PERFCTR0: u32 = 0xc1;
 const EVNTSEL0: u32 = 0x186;

@@ -2,7 +2,8 @@
 
 use bitflags::bitflags;
 
-use super::{Event, Field, Request};
+use crate::pmu::driver::Field;
+use crate::pmu::{Event, Request};
 
 bitflags! {
     #[derive(Clone, Copy)]
