@@ -11,7 +11,7 @@ fn main() -> io::Result<()> {
     }
     let swaps = variable("CARGO_CFG_TARGET_HAS_ATOMIC").is_ok_and(|sizes| sizes.contains("ptr"));
     let parts: &[&str] = match variable("CARGO_CFG_TARGET_ARCH")?.as_str() {
-        "x86_64" => &["x86_64/link.x"],
+        "x86_64" => &["pc/link.x"],
         "arm" if swaps => &["cortex_m/mps2.x", "firmware/sections.x"],
         "arm" => &["cortex_m/microbit.x", "firmware/sections.x"],
         "riscv64" => &["riscv64/link.x", "firmware/sections.x"],
@@ -23,8 +23,8 @@ fn main() -> io::Result<()> {
 
     let mut script = String::new();
     for part in parts {
-        println!("cargo::rerun-if-changed=src/{part}");
-        script += &fs::read_to_string(Path::new("src").join(part))?;
+        println!("cargo::rerun-if-changed=src/boards/{part}");
+        script += &fs::read_to_string(Path::new("src/boards").join(part))?;
     }
     let out = variable("OUT_DIR")?;
     println!("cargo::rustc-link-search={out}");

@@ -24,87 +24,37 @@
 
 #[cfg(all(feature = "pmu", any(target_arch = "x86_64", not(target_os = "none"))))]
 extern crate alloc;
-
-#[cfg(all(feature = "pmu", any(target_arch = "x86_64", not(target_os = "none"))))]
-pub mod pmu;
-#[cfg(all(
-    feature = "profiler",
-    any(target_arch = "x86_64", not(target_os = "none"))
-))]
-pub mod profiler;
-
-#[cfg(all(feature = "report", target_os = "none"))]
-mod heap_map;
-#[cfg(all(feature = "report", target_os = "none"))]
-pub use self::heap_map::send_heap_map;
-
 #[cfg(all(feature = "hosted", unix))]
 extern crate std;
 
-#[cfg(all(feature = "hosted", unix))]
-pub mod hosted;
+// Each group uses only those above it, and has what it makes public at the crate's root.
 
-#[cfg(all(feature = "paging", target_arch = "x86_64"))]
-pub mod paging;
+// For any kernel of that architecture: masking, locks, paging and stack walks.
+#[cfg(target_arch = "x86_64")]
+mod x86;
+#[cfg(target_arch = "x86_64")]
+#[allow(unused_imports, unreachable_pub, reason = "it may be empty")]
+pub use self::x86::*;
 
-#[cfg(all(feature = "working-set", target_os = "none", target_arch = "x86_64"))]
-pub mod working_set;
-#[cfg(all(runheap_working_set, not(feature = "working-set")))]
-compile_error!("a build with --working-set needs the feature `working-set` of runheap-arch");
+// Our own boot code.
+#[cfg(all(feature = "boot", target_os = "none"))]
+mod boards;
+#[cfg(all(feature = "boot", target_os = "none"))]
+pub use self::boards::*;
+
+// The performance counters, the profiler and the working-set tool.
+mod tools;
+#[allow(unused_imports, unreachable_pub, reason = "it may be empty")]
+pub use self::tools::*;
+
+// Findings, to the runner.
+#[cfg(all(feature = "report", target_os = "none"))]
+mod send;
+#[cfg(all(feature = "report", target_os = "none"))]
+pub use self::send::*;
 
 #[cfg(all(feature = "boot", target_os = "none", target_arch = "x86_64"))]
 pub mod x86_64;
 
-#[cfg(all(feature = "boot", target_os = "none", target_arch = "x86_64"))]
-pub use self::x86_64::{
-    boot::Boot, clock::Clock, frames::Frames, kernel_context::KernelContext,
-    kernel_cpus::KernelCpus,
-};
-
-#[cfg(all(feature = "report", target_os = "none", target_has_atomic = "ptr"))]
-pub mod tags;
-
-#[cfg(all(target_os = "none", target_arch = "x86_64"))]
-mod callers;
-#[cfg(all(target_os = "none", target_arch = "x86_64"))]
-mod irq_spin;
-#[cfg(all(target_os = "none", target_arch = "x86_64"))]
-mod mask;
-
-#[cfg(all(target_os = "none", target_arch = "x86_64"))]
-pub use self::callers::callers;
-#[cfg(all(target_os = "none", target_arch = "x86_64"))]
-pub use self::irq_spin::IrqSpin;
-
-#[cfg(all(feature = "boot", target_os = "none", target_arch = "arm"))]
-mod cortex_m;
-#[cfg(all(feature = "critical-section", target_os = "none"))]
-mod critical;
-#[cfg(all(feature = "boot", target_os = "none", not(target_arch = "x86_64")))]
-mod firmware;
-#[cfg(all(feature = "boot", target_os = "none", target_arch = "riscv64"))]
-mod riscv64;
-
-#[cfg(all(feature = "boot", target_os = "none", not(target_arch = "x86_64")))]
-pub use self::firmware::{Boot, Clock, Frames};
-
-#[cfg(all(feature = "panic-handler", target_os = "none"))]
-mod panic_hook;
-#[cfg(all(feature = "panic-handler", target_os = "none"))]
-pub use self::panic_hook::set_panic_hook;
-
-#[cfg(all(feature = "boot", target_os = "none"))]
-mod link;
-
-/// Names the kernel's main function, a `fn(Boot)`. The run passes if it returns.
-#[cfg(all(feature = "boot", target_os = "none"))]
-#[macro_export]
-macro_rules! entry {
-    ($main:path) => {
-        #[unsafe(no_mangle)]
-        fn __runheap_main(boot: $crate::Boot) {
-            let main: fn($crate::Boot) = $main;
-            main(boot);
-        }
-    };
-}
+#[cfg(all(feature = "hosted", unix))]
+pub mod hosted;

@@ -32,7 +32,7 @@ fn every_kernel_example_is_part_of_code_that_is_compiled() {
         (
             "profiling",
             "tests/kernels/profiled.rs tests/kernels/profiler_tests.rs \
-             arch/src/pmu/mod.rs arch/src/profiler/mod.rs",
+             arch/src/tools/pmu/mod.rs arch/src/tools/profiler/mod.rs",
         ),
         ("report", "tests/kernels/mapped.rs"),
         ("smp", "allocator/tests/smp/manual.rs"),

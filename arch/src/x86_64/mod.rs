@@ -19,34 +19,9 @@
 //!
 //! No page is both writable and executable, and no frame is either.
 
-mod apic;
-mod backtrace;
-pub(crate) mod boot;
-mod calls;
-pub(crate) mod clock;
-pub mod cpu;
-mod exceptions;
-pub(crate) mod frames;
-mod gdt;
-mod handlers;
-pub mod interrupts;
-pub(crate) mod kernel_context;
-pub(crate) mod kernel_cpus;
-mod layout;
-mod madt;
-mod mailbox;
-#[cfg(feature = "profiler")]
-mod nmi_timer;
-mod paging;
-#[cfg(feature = "panic-handler")]
-mod panic;
-mod percpu;
 #[cfg(feature = "profiler")]
 pub mod profiling;
-mod pvh;
-mod serial;
-mod startup;
-pub mod timer;
-pub mod tlb;
 
-pub use serial::wait_for_runner;
+#[doc(hidden)]
+pub use crate::boards::pc::serial::wait_for_runner;
+pub use crate::boards::pc::{cpu, interrupts, timer, tlb};

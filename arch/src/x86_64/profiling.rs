@@ -3,11 +3,11 @@
 use spin::Once;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
-use super::apic::Register;
-use super::cpu::{self, CpuId, Hotplug};
-use super::{backtrace, interrupts, layout, nmi_timer};
-use crate::pmu::{Error, Lvt, Machine, Msrs, NativeMsrs};
-use crate::profiler::{Config, Interrupted, Platform, Profiler, Session};
+use crate::boards::pc::apic::Register;
+use crate::boards::pc::cpu::{self, CpuId, Hotplug};
+use crate::boards::pc::{backtrace, calls, interrupts, layout, nmi_timer};
+use crate::tools::pmu::{Error, Lvt, Machine, Msrs, NativeMsrs};
+use crate::tools::profiler::{Config, Interrupted, Platform, Profiler, Session};
 
 static PROFILER: Profiler<Pc> = Profiler::new(Pc(()));
 /// The session of [`profile`], while its work runs.
@@ -65,7 +65,7 @@ fn lock_session() -> SpinMutexGuard<'static, Option<Session<'static, Pc>>> {
         match SESSION.try_lock() {
             Some(session) => return session,
             // The holder may be waiting for this CPU to take a call.
-            None => super::calls::relax(),
+            None => calls::relax(),
         }
     }
 }

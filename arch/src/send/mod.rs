@@ -1,0 +1,9 @@
+//! Turns what a heap or a tool has found into the runner's records.
+
+mod heap_map;
+#[cfg(all(feature = "profiler", target_arch = "x86_64"))]
+mod profile;
+#[cfg(target_has_atomic = "ptr")]
+pub mod tags;
+
+pub use self::heap_map::send_heap_map;

@@ -1,0 +1,54 @@
+//! A sampling profiler for x86 kernels. Samples come by NMI, so it sees code that masks interrupts.
+//!
+//! ```text
+//! counter overflow ┐            NMI                 drain                   read
+//!                  ├─► address and stack ─► ring ─────────► event buffer ─────────► the kernel
+//! or else a timer  ┘           │          (per CPU)│                   │
+//!                        unknown_code     lost_ring_full      lost_buffer_full
+//! ```
+//!
+//! # Invariants
+//! **Accounted**: each sample that was received is in exactly one of the other fields of [`Tally`],
+//! or is still in its ring.
+//!
+//! ```
+//! use runheap_arch::pmu::Error;
+//! use runheap_arch::profiler::{Config, Interrupted, Platform, Profiler};
+//!
+//! /// The kernel's NMI entry calls this with its `static` profiler.
+//! fn nmi(profiler: &Profiler<impl Platform>, ip: usize, sp: usize, fp: usize) {
+//!     if !profiler.on_nmi(Interrupted::new(ip, sp, fp)) {
+//!         panic!("an NMI that nobody expected");
+//!     }
+//! }
+//!
+//! fn addresses(profiler: &Profiler<impl Platform>, work: fn()) -> Result<Vec<usize>, Error> {
+//!     let mut config = Config::default();
+//!     config.max_frames = 1;
+//!     let mut session = profiler.set_up(config)?;
+//!     session.start()?;
+//!     work();
+//!     session.stop()?;
+//!
+//!     let mut addresses = Vec::new();
+//!     session.flush(|sample| addresses.push(sample.frames[0]));
+//!     Ok(addresses)
+//! }
+//! ```
+
+mod buffer;
+mod config;
+mod nmi;
+mod platform;
+mod ring;
+mod session;
+mod stack;
+
+pub use buffer::Sample;
+pub use config::Config;
+pub use nmi::Profiler;
+pub use platform::{Interrupted, Platform};
+pub use session::{Session, Source, Tally};
+
+/// The most addresses that a sample can have.
+const MOST_FRAMES: usize = 128;
