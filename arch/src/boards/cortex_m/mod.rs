@@ -6,13 +6,13 @@
 #[cfg_attr(target_has_atomic = "ptr", path = "mps2.rs")]
 #[cfg_attr(not(target_has_atomic = "ptr"), path = "microbit.rs")]
 mod chip;
-mod semihosting;
 
 use core::arch::{asm, global_asm};
-use core::ptr;
+use core::mem::MaybeUninit;
 use core::time::Duration;
+use core::{ptr, slice};
 
-use qemu_exit::QEMUExit;
+use semihosting::sys::arm_compat::{sys_elapsed, sys_get_cmdline_uninit, sys_tickfreq};
 
 use crate::boards::firmware::{self, Board, Frames};
 use crate::boards::link::symbol;
@@ -49,11 +49,11 @@ impl Board for CortexM {
     }
 
     fn exit(status: u32) -> ! {
-        qemu_exit::AArch32::new().exit(status)
+        semihosting::process::exit(status as i32)
     }
 
     fn now() -> Option<Duration> {
-        semihosting::elapsed()
+        Duration::from_secs(sys_elapsed().ok()?).checked_div(sys_tickfreq().ok()? as u32)
     }
 
     #[cfg(feature = "panic-handler")]
@@ -71,11 +71,24 @@ impl Board for CortexM {
 unsafe extern "C" fn start() -> ! {
     chip::init();
     let free = symbol!(__bss_end)..symbol!(__ram_end);
+    let room = ptr::with_exposed_provenance_mut(free.start);
     // SAFETY: nothing uses the RAM above the statics, and the line keeps its part for good.
-    let command_line = unsafe { semihosting::command_line(free.clone()) };
+    let command_line = command_line(unsafe { slice::from_raw_parts_mut(room, free.len()) });
     // SAFETY: the same, for the rest.
     let frames = unsafe { Frames::new(free.start + command_line.len()..free.end) };
     firmware::start(frames, command_line)
+}
+
+/// Puts the command line at the start of `room`.
+fn command_line(room: &mut [MaybeUninit<u8>]) -> &str {
+    let Ok(text) = sys_get_cmdline_uninit(room) else {
+        panic!("the command line does not fit in RAM");
+    };
+    // The first word is the kernel's path, which is not worth its RAM.
+    let path = text.iter().position(|&byte| byte == b' ');
+    let words = path.map_or(text.len(), |len| len + 1)..text.len();
+    text.copy_within(words.clone(), 0);
+    str::from_utf8(&text[..words.len()]).unwrap_or_default()
 }
 
 extern "C" fn exception(stack_pointer: usize, frame_pointer: usize, number: usize) -> ! {
