@@ -1,4 +1,8 @@
 //! The local APIC, in xAPIC mode. Each CPU sees its own at the same address.
+//!
+//! The crate `x2apic` does not serve here: it has no way to the performance counters' entry, which
+//! the profiler needs. It also wants `&mut` to send, and an NMI's handler sends while the code that
+//! it interrupted may be sending.
 
 use core::hint::spin_loop;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};

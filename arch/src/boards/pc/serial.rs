@@ -1,4 +1,8 @@
 //! The line to the runner: the first serial port, and QEMU's `isa-debug-exit` device.
+//!
+//! The port is driven here, not by `uart_16550`. That crate's driver is one value, borrowed
+//! mutably for each byte, but a fault or an NMI must be able to report from the middle of a write.
+//! Its 0.9 also needs a newer Rust than this crate does.
 
 use core::hint::spin_loop;
 use core::sync::atomic::AtomicU32;

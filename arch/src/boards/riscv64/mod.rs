@@ -1,4 +1,6 @@
 //! 64-bit RISC-V: QEMU's `virt`, in machine mode, with no firmware before the kernel.
+//!
+//! Its UART needs no set-up and is only written to, which takes less code than a driver's crate.
 
 use core::arch::{asm, global_asm};
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};

@@ -6,6 +6,10 @@
 //!
 //! A report is one chain that starts at descriptor 0, and the driver polls until it is used.
 //!
+//! The crate `virtio-drivers` has no balloon. Its queue takes buffers as slices, which a volatile
+//! page cannot be, and its PCI transport needs the kernel to map device memory, where this driver
+//! needs only I/O ports and the ring that it is given.
+//!
 //! # Invariants
 //! - **Quiet**: between calls the device holds no request, so it touches no memory.
 
