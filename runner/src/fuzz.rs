@@ -5,11 +5,12 @@ use std::sync::LazyLock;
 
 use clap::Parser;
 
-use crate::cli::Cli;
-use crate::console::Console;
-use crate::results::Results;
-use crate::scenes::{SCENES, Scene};
-use crate::{guest, report};
+use crate::base::console::Console;
+use crate::commands::cli::Cli;
+use crate::commands::report;
+use crate::demo::{SCENES, Scene};
+use crate::findings::results::Results;
+use crate::vm;
 
 /// Any bytes as a saved run: they are refused or drawn, and their text stays text.
 pub fn saved(bytes: &[u8]) {
@@ -28,7 +29,7 @@ pub fn serial(bytes: &[u8]) {
     let start = |scene: &Scene| (scene.name, (scene.view)(&KERNEL));
     let mut views: Vec<_> = SCENES.iter().map(start).collect();
     let mut has_records = false;
-    guest::fuzz::split(bytes, |record| {
+    vm::fuzz::split(bytes, |record| {
         has_records = true;
         views.retain_mut(|(_, view)| view.record(record).is_ok());
         let _ = results.heap_maps.record(record);

@@ -5,40 +5,39 @@
 
 #![deny(unsafe_code)]
 
-mod board;
-mod cargo;
-mod cli;
+// Each group uses only those above it.
+
+// Boards, the terminal, files and units.
+mod base;
+
+// From sources to a kernel's file.
+mod build;
+
+// What a guest's bytes mean.
+mod wire;
+
+// A kernel in QEMU.
+mod vm;
+
+// What any kernel can send: collected, shown, saved and drawn.
+mod findings;
+
+// The demo's scenes.
+mod demo;
+
+// The command line, and each command.
 mod commands;
-mod console;
-mod files;
+
 #[cfg(fuzzing)]
 pub mod fuzz;
-mod guest;
-mod heap_maps;
-mod image;
-mod keyboard;
-mod launch;
-mod machine;
-mod manifest;
-mod profile;
-mod qemu;
-mod report;
-mod resident;
-mod results;
-mod scenes;
-mod setup;
-mod sources;
-mod tags;
-mod units;
-mod working_set;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use crate::cli::Cli;
+use crate::base::console::{self, Console};
 use crate::commands::Failed;
-use crate::console::Console;
-use crate::results::Results;
+use crate::commands::cli::Cli;
+use crate::findings::results::Results;
 
 /// Runs the command with these arguments, which don't include the program's name.
 ///
@@ -70,7 +69,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
         }
     };
 
-    results.publish(result.as_ref().err(), json);
+    commands::report::publish(results, result.as_ref().err(), json);
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<Failed>() => ExitCode::from(1),

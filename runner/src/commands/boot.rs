@@ -5,10 +5,10 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::watch::watch;
-use crate::console::Console;
-use crate::guest::Guest;
-use crate::results::Results;
-use crate::{profile, tags, working_set};
+use crate::base::console::Console;
+use crate::findings::results::Results;
+use crate::findings::{profile, tags, working_set};
+use crate::vm::Guest;
 
 /// Each writes three files.
 const MAX_PROFILES: usize = 100;
@@ -42,12 +42,12 @@ pub(super) fn run(
         Ok(())
     });
     if tags.has_heard() {
-        results.scenes.insert("tags".into(), json!(tags.tables));
+        results.scenes.insert(tags::KEY.into(), json!(tags.tables));
     }
     if !working_sets.reports.is_empty() {
         let json =
             json!({ "emulated": guest.machine.is_emulated(), "reports": working_sets.reports });
-        results.scenes.insert(working_set::NAME.into(), json);
+        results.scenes.insert(working_set::KEY.into(), json);
     }
     result
 }

@@ -3,19 +3,28 @@
 use anyhow::{Context, Result, bail, ensure};
 use runheap_guest::records::{Control, SCENES_ARGUMENT};
 
-use super::watch::{Failed, RECORD_BUDGET_BYTES, watch};
-use crate::board::Board;
-use crate::console::{self, Console};
-use crate::guest::Guest;
-use crate::results::Results;
-use crate::scenes::{SCENES, Scene, View};
+use super::watch::{Failed, RECORD_BUDGET_BYTES, build, load, watch};
+use crate::base::board::Board;
+use crate::base::console::{self, Console};
+use crate::build::cargo;
+use crate::demo::{self, SCENES, Scene, TWO_BOOTS, View, has_first_half, join};
+use crate::findings::results::Results;
+use crate::vm::{Guest, Launch, Machine};
+
+pub(super) fn run(
+    named: &[String],
+    machine: &Machine,
+    console: Console,
+    results: &mut Results,
+) -> Result<()> {
+    let scenes = choose(named, machine.board, results)?;
+    let guest = build(machine, "runheap-demo", demo::binary(machine.board))?;
+    play(&guest, &scenes, console, results)?;
+    boot_instrumented(machine, console, results)
+}
 
 /// The scenes that are named, or else all that fit the board. Says which don't, and why.
-pub(super) fn choose(
-    named: &[String],
-    board: &Board,
-    results: &mut Results,
-) -> Result<Vec<&'static Scene>> {
+fn choose(named: &[String], board: &Board, results: &mut Results) -> Result<Vec<&'static Scene>> {
     let mut chosen = Vec::new();
     for scene in SCENES {
         let (name, board_name) = (scene.name, board.name);
@@ -34,12 +43,7 @@ pub(super) fn choose(
     Ok(chosen)
 }
 
-pub(super) fn run(
-    guest: &Guest,
-    scenes: &[&Scene],
-    console: Console,
-    results: &mut Results,
-) -> Result<()> {
+fn play(guest: &Guest, scenes: &[&Scene], console: Console, results: &mut Results) -> Result<()> {
     let names: Vec<_> = scenes.iter().map(|scene| scene.name).collect();
 
     let mut current: Option<(&str, Box<dyn View>)> = None;
@@ -81,5 +85,27 @@ pub(super) fn run(
             "the kernel ended without finishing the scene `{name}`"
         )));
     }
+    Ok(())
+}
+
+/// Completes the scene whose hooks would slow every other, if the demo kernel has begun it.
+fn boot_instrumented(machine: &Machine, console: Console, results: &mut Results) -> Result<()> {
+    let Some(scene) = results
+        .scenes
+        .get_mut(TWO_BOOTS.name)
+        .filter(|it| has_first_half(it))
+    else {
+        return Ok(());
+    };
+    let mut cargo = cargo::command(machine.board, "build")?;
+    cargo::instrument(&mut cargo, machine.board)?;
+    // That leaves out regex, which takes longer to build than all the rest.
+    cargo.arg("--no-default-features");
+    let file = cargo::build_with(cargo, machine.board, "runheap-demo", "instrumented-demo")?;
+    let guest = load(machine, &file, Launch::default())?;
+
+    let mut second = Results::default();
+    play(&guest, &[&TWO_BOOTS], console, &mut second)?;
+    *scene = join(scene.clone(), second.scenes[TWO_BOOTS.name].take(), console)?;
     Ok(())
 }

@@ -1,10 +1,11 @@
 //! The commands.
 
 mod boot;
-mod cache_lines;
+pub(crate) mod cli;
 mod demo;
+mod manifest;
 mod new;
-mod report;
+pub(crate) mod report;
 mod test;
 mod watch;
 
@@ -13,17 +14,14 @@ use std::{io, process};
 
 use anyhow::{Context, Result, bail};
 
+use self::cli::Command;
 pub(crate) use self::watch::Failed;
-use self::watch::load;
-use crate::board::Board;
-use crate::cli::Command;
-use crate::console::Console;
-use crate::guest::Guest;
-use crate::launch::Launch;
-use crate::machine::Machine;
-use crate::qemu::Input;
-use crate::results::Results;
-use crate::{cargo, setup};
+use self::watch::{build, load};
+use crate::base::board::Board;
+use crate::base::console::Console;
+use crate::build::{cargo, setup};
+use crate::findings::results::Results;
+use crate::vm::{Input, Machine};
 
 pub(crate) fn run(
     command: Option<Command>,
@@ -33,12 +31,7 @@ pub(crate) fn run(
 ) -> Result<()> {
     machine.check()?;
     match command.unwrap_or(Command::Demo { scenes: Vec::new() }) {
-        Command::Demo { scenes } => {
-            let scenes = demo::choose(&scenes, machine.board, results)?;
-            let guest = build(machine, "runheap-demo", machine.board.demo)?;
-            demo::run(&guest, &scenes, console, results)?;
-            cache_lines::run(machine, console, results)
-        }
+        Command::Demo { scenes } => demo::run(&scenes, machine, console, results),
         Command::Test(arguments) => {
             let guest = build(machine, "runheap-test-kernels", "kernel-tests")?;
             test::run(&guest, &arguments, console)
@@ -68,16 +61,6 @@ pub(crate) fn run(
             arguments,
         } => run_cargo(machine, &subcommand, &arguments, working_set, console),
     }
-}
-
-fn build(machine: &Machine, package: &str, binary: &str) -> Result<Guest> {
-    // Any question about QEMU comes before the long build.
-    setup::qemu(machine.board)?;
-    load(
-        machine,
-        &cargo::build_kernel(machine.board, package, binary)?,
-        Launch::default(),
-    )
 }
 
 fn set_up(machine: &Machine, console: Console) -> Result<()> {

@@ -6,9 +6,10 @@ use std::{env, fs, io};
 use anyhow::{Context, Result, bail, ensure};
 use toml::Value;
 
-use crate::board::Board;
-use crate::cargo::utf8;
-use crate::{console, files, setup, sources};
+use crate::base::board::Board;
+use crate::base::{console, files};
+use crate::build::cargo::utf8;
+use crate::build::{setup, sources};
 
 macro_rules! template {
     ($name:literal) => {

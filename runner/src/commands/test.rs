@@ -8,10 +8,10 @@ use anyhow::{Context, Result, bail};
 use libtest_mimic::{Arguments, FormatSetting, Trial};
 use runheap_guest::records::{Control, TEST_ARGUMENT, TestInfo};
 
+use super::cli::TestArguments;
 use super::watch::{Failed, RECORD_BUDGET_BYTES};
-use crate::cli::TestArguments;
-use crate::console::{Console, inert};
-use crate::guest::{Event, Guest, Verdict};
+use crate::base::console::{Console, inert};
+use crate::vm::{Event, Guest, Verdict};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// How much of the end of a test's output is kept.

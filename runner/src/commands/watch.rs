@@ -7,12 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::console::{self, Console};
-use crate::guest::{Event, Guest, Kernel, RawRecord};
-use crate::launch::Launch;
-use crate::machine::Machine;
-use crate::qemu::Input;
-use crate::setup;
+use crate::base::console::{self, Console};
+use crate::build::{cargo, setup};
+use crate::vm::{Event, Guest, Input, Kernel, Launch, Machine};
+use crate::wire::RawRecord;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 /// How many bytes of records a command keeps from one boot.
@@ -29,6 +27,17 @@ impl fmt::Display for Failed {
 }
 
 impl std::error::Error for Failed {}
+
+/// Builds one of runheap's own kernels, and loads it.
+pub(super) fn build(machine: &Machine, package: &str, binary: &str) -> Result<Guest> {
+    // Any question about QEMU comes before the long build.
+    setup::qemu(machine.board)?;
+    load(
+        machine,
+        &cargo::build_kernel(machine.board, package, binary)?,
+        Launch::default(),
+    )
+}
 
 pub(super) fn load(machine: &Machine, file: &Path, launch: Launch) -> Result<Guest> {
     Ok(Guest {

@@ -1,0 +1,105 @@
+//! The machines that the runner can boot.
+
+use object::Architecture;
+
+/// All that differs from one board to the next.
+#[derive(Debug)]
+pub(crate) struct Board {
+    /// The value of `--board`.
+    pub(crate) name: &'static str,
+    /// Rust's name for the target.
+    pub(crate) target: &'static str,
+    /// What a kernel's ELF header may say.
+    pub(crate) architectures: &'static [Architecture],
+    pub(crate) qemu: &'static str,
+    pub(crate) qemu_arguments: &'static [&'static str],
+    /// The device through which the kernel gives free pages to the host.
+    pub(crate) balloon: Option<&'static str>,
+    /// The packages that hold `qemu`, where a system splits QEMU up.
+    pub(crate) apt_package: &'static str,
+    pub(crate) dnf_package: &'static str,
+    pub(crate) pacman_package: &'static str,
+    pub(crate) default_memory_bytes: u64,
+    /// With less, the firmware stops before the kernel can say why.
+    pub(crate) least_memory_bytes: u64,
+    /// Whether it is one chip, with one CPU and a fixed size of RAM.
+    pub(crate) is_microcontroller: bool,
+    pub(crate) has_compare_and_swap: bool,
+    /// QEMU's exit status when the kernel has passed.
+    pub(crate) passed_status: i32,
+}
+
+impl Board {
+    pub(crate) fn is_pc(&self) -> bool {
+        self.name == X86_64.name
+    }
+}
+
+/// The first is the default.
+pub(crate) const BOARDS: &[Board] = &[X86_64, CORTEX_M3, CORTEX_M0, RISCV64];
+
+const X86_64: Board = Board {
+    name: "x86_64",
+    target: "x86_64-unknown-none",
+    architectures: &[Architecture::X86_64, Architecture::I386],
+    qemu: "qemu-system-x86_64",
+    qemu_arguments: &[
+        "-machine",
+        "pc",
+        "-device",
+        "isa-debug-exit,iobase=0xf4,iosize=4",
+    ],
+    balloon: Some("virtio-balloon-pci,free-page-reporting=on"),
+    apt_package: "qemu-system-x86",
+    dnf_package: "qemu-system-x86-core",
+    pacman_package: "qemu-system-x86",
+    default_memory_bytes: 512 << 20,
+    least_memory_bytes: 8 << 20,
+    is_microcontroller: false,
+    has_compare_and_swap: true,
+    passed_status: 33,
+};
+
+const CORTEX_M3: Board = Board {
+    name: "cortex-m3",
+    target: "thumbv7m-none-eabi",
+    architectures: &[Architecture::Arm],
+    qemu: "qemu-system-arm",
+    qemu_arguments: &["-machine", "mps2-an385", "-semihosting"],
+    balloon: None,
+    apt_package: "qemu-system-arm",
+    dnf_package: "qemu-system-arm-core",
+    pacman_package: "qemu-system-arm",
+    default_memory_bytes: 16 << 20,
+    least_memory_bytes: 16 << 20,
+    is_microcontroller: true,
+    has_compare_and_swap: true,
+    passed_status: 0,
+};
+
+const CORTEX_M0: Board = Board {
+    name: "cortex-m0",
+    target: "thumbv6m-none-eabi",
+    qemu_arguments: &["-machine", "microbit", "-semihosting"],
+    default_memory_bytes: 16 << 10,
+    least_memory_bytes: 16 << 10,
+    has_compare_and_swap: false,
+    ..CORTEX_M3
+};
+
+const RISCV64: Board = Board {
+    name: "riscv64",
+    target: "riscv64gc-unknown-none-elf",
+    architectures: &[Architecture::Riscv64],
+    qemu: "qemu-system-riscv64",
+    qemu_arguments: &["-machine", "virt", "-bios", "none"],
+    balloon: None,
+    apt_package: "qemu-system-misc",
+    dnf_package: "qemu-system-riscv-core",
+    pacman_package: "qemu-system-riscv",
+    default_memory_bytes: 512 << 20,
+    least_memory_bytes: 16 << 20,
+    is_microcontroller: false,
+    has_compare_and_swap: true,
+    passed_status: 0,
+};

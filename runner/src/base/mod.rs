@@ -1,0 +1,6 @@
+//! What every group needs: the boards, the terminal, files and units.
+
+pub(crate) mod board;
+pub(crate) mod console;
+pub(crate) mod files;
+pub(crate) mod units;

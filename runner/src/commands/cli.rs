@@ -1,0 +1,188 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use super::manifest::Settings;
+use crate::demo::SCENES;
+use crate::vm::image::Image;
+use crate::vm::{Launch, Machine};
+
+/// Sets up, builds, boots and tests kernels under QEMU. With no command, runs the demo.
+#[derive(Parser)]
+#[command(name = "runheap", version, args_override_self = true)]
+#[command(
+    after_help = "Exit status: 0 if the guest passed; 1 if it failed, crashed or timed out; \
+                        2 if the command or the set-up was wrong."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Option<Command>,
+
+    /// Print one JSON object on standard output, and all else on standard error
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+
+    #[command(flatten)]
+    pub(crate) machine: Machine,
+}
+
+impl Cli {
+    /// Parses `words`, the program's name first.
+    pub(crate) fn read(words: &[OsString]) -> clap::error::Result<Self> {
+        let mut parser = Self::command();
+        // This copies the machine's options to every command. The help lists those that bear on it.
+        parser.build();
+        let parser = parser.mut_subcommands(|command| {
+            let used: &[&str] = match command.get_name() {
+                "report" => &[],
+                "new" | "setup" | "cargo" => &["board"],
+                _ => return command,
+            };
+            command.mut_args(|flag| {
+                let is_machines = flag.get_help_heading() == Some(Machine::HEADING);
+                let is_idle = is_machines && !used.contains(&flag.get_id().as_str());
+                flag.hide(is_idle)
+            })
+        });
+        Self::from_arg_matches(&parser.try_get_matches_from(words)?)
+    }
+
+    /// Fills in what the `words` that this was parsed from leave open: from the project's manifest,
+    /// or else from the kernel's file.
+    pub(crate) fn with_project_defaults(self, words: &[OsString]) -> Result<Self> {
+        let board = match &self.command {
+            // What is wrong with the file is said when it is loaded.
+            Some(Command::Boot { file, .. }) => Image::read(file).ok().and_then(|it| it.0.board()),
+            Some(Command::Cargo { .. } | Command::Setup) => None,
+            _ => return Ok(self),
+        };
+        let settings = Settings::find()?;
+
+        // Of two values for one option, the later holds.
+        let mut all = words[..1].to_vec();
+        all.extend(board.map(|board| format!("--board={}", board.name).into()));
+        all.extend(settings.machine_flags.iter().map(Into::into));
+        all.extend_from_slice(&words[1..]);
+        let mut cli = Self::read(&all)?;
+        if let Some(Command::Boot { launch, .. }) = &mut cli.command {
+            launch.qemu_args.splice(..0, settings.launch.qemu_args);
+            let status = &mut launch.success_exit_code;
+            *status = status.or(settings.launch.success_exit_code);
+        }
+        // clap swallows a `--` that comes before any of cargo's arguments.
+        if let Some(Command::Cargo { arguments, .. }) = &mut cli.command
+            && words[words.len() - arguments.len() - 1] == "--"
+        {
+            arguments.insert(0, "--".into());
+        }
+        Ok(cli)
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Boot the demo kernel and run its scenes
+    Demo {
+        /// The scenes to run [default: all]
+        #[arg(value_name = "SCENE")]
+        #[arg(value_parser = PossibleValuesParser::new(SCENES.iter().map(|scene| scene.name)))]
+        scenes: Vec<String>,
+    },
+    /// Run the kernel tests
+    Test(TestArguments),
+    /// Boot any kernel, or run its tests if it has some; the form for cargo's `runner` setting
+    Boot {
+        /// An ELF file (PVH, Multiboot, Cortex-M or RISC-V), or the image of a disk or a CD
+        file: PathBuf,
+        #[command(flatten)]
+        arguments: TestArguments,
+        #[command(flatten)]
+        launch: Launch,
+    },
+    /// Start a small kernel project, in which `cargo run` and `cargo test` work
+    New {
+        /// A folder that is empty, or does not exist yet
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Draw a saved run as one HTML file
+    Report {
+        /// What `--json` printed, or the `.run.json` file that a run left
+        #[arg(value_name = "RUN.json")]
+        saved: PathBuf,
+        /// Where to write it [default: RUN.html]
+        #[arg(short, long, value_name = "FILE.html")]
+        output: Option<PathBuf>,
+    },
+    /// Install what is missing, and say what was found
+    Setup,
+    /// Run a cargo command for the board's target, such as `runheap cargo clippy`
+    Cargo {
+        /// Build with a hook on each load and store, to measure the working set in cache lines
+        #[arg(long)]
+        working_set: bool,
+        /// build, check, clippy, doc, run or test
+        subcommand: String,
+        /// Passed to cargo
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+// libtest-mimic's help is that of a whole program that captures nothing, and speaks of its fields.
+#[derive(Args)]
+#[command(
+    help_template = "{about-with-newline}\n{usage-heading} {usage}\n\n{all-args}",
+    mut_args = reword_libtest_flag
+)]
+pub(crate) struct TestArguments {
+    #[command(flatten)]
+    pub(crate) libtest: libtest_mimic::Arguments,
+
+    /// More filters. A kernel that has no tests gets these words, FILTER too, as its command line
+    #[arg(value_name = "ARGS")]
+    more: Vec<String>,
+}
+
+impl TestArguments {
+    /// The arguments that are not options.
+    pub(crate) fn words(&self) -> Vec<String> {
+        self.libtest
+            .filter
+            .iter()
+            .chain(&self.more)
+            .cloned()
+            .collect()
+    }
+}
+
+fn reword_libtest_flag(flag: Arg) -> Arg {
+    let (flag, help) = match flag.get_id().as_str() {
+        "filter" => (flag, "Run only the tests whose names contain this"),
+        "ignored" => (flag, "Run only the ignored tests"),
+        "include_ignored" => (flag, "Run the ignored tests too"),
+        "list" => (flag, "List the tests, and run none"),
+        "nocapture" => (
+            flag.alias("no-capture"),
+            "Show each test's output as it comes",
+        ),
+        "quiet" => (flag, "Print one character for each test"),
+        "test_threads" => {
+            let count = RangedU64ValueParser::<usize>::new().range(1..);
+            (
+                flag.value_name("N").value_parser(count),
+                "How many tests boot at once",
+            )
+        }
+        "color" | "format" | "logfile" | "show_output" | "unstable_flags" | "test" | "bench" => {
+            return flag.hide(true);
+        }
+        _ => return flag,
+    };
+    flag.help(help).long_help(None)
+}

@@ -1,0 +1,60 @@
+//! The demo's scenes, as the runner shows them. Each has a namesake in `kernel-demo`.
+
+mod advice;
+mod needs;
+mod pmu;
+mod pools;
+mod profile;
+mod scene;
+mod smp;
+mod tags;
+mod versus;
+mod working_set;
+mod workloads;
+
+use anyhow::Result;
+
+pub(crate) use self::scene::{Scene, View};
+pub(crate) use self::working_set::html::phases;
+pub(crate) use self::working_set::{SCENE as TWO_BOOTS, has_first_half, join};
+use crate::base::board::Board;
+use crate::findings::parts::Section;
+use crate::findings::saved::Run;
+
+pub(crate) const SCENES: &[Scene] = &[
+    workloads::SCENE,
+    versus::SCENE,
+    smp::SCENE,
+    advice::SCENE,
+    tags::SCENE,
+    pools::SCENE,
+    pmu::SCENE,
+    profile::SCENE,
+    working_set::SCENE,
+];
+
+/// The binary of `kernel-demo` that `board` runs.
+pub(crate) fn binary(board: &Board) -> &'static str {
+    if board.is_pc() {
+        "kernel-demo"
+    } else {
+        "firmware-demo"
+    }
+}
+
+/// The demo's section that comes early in a report.
+pub(crate) fn headline(run: &Run<'_>) -> Result<Option<Section>> {
+    Ok(run
+        .scene(versus::SCENE.name)?
+        .and_then(versus::html::section))
+}
+
+/// Those that end it.
+pub(crate) fn summaries(run: &Run<'_>) -> Result<[Option<Section>; 2]> {
+    Ok([
+        run.scene(workloads::SCENE.name)?
+            .and_then(workloads::html::section),
+        run.scene(advice::SCENE.name)?
+            .and_then(advice::html::section),
+    ])
+}

@@ -1,0 +1,150 @@
+//! Profiles, from any kernel: its records become a table, JSON, and three files.
+//!
+//! ```text
+//! records ─ Collector ─ symbols ─ Profile ─┬─ the top functions, and the JSON
+//!                                          ├─ folded stacks ─ flame graph
+//!                                          └─ pprof
+//! ```
+
+mod calls;
+mod flame;
+pub(crate) mod html;
+mod output;
+mod pprof;
+#[cfg(test)]
+mod tests;
+
+use std::mem;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use runheap_guest::records::profile::{CpuTally, Stack, Summary};
+
+use self::calls::{Calls, Stacks};
+use crate::wire::{RawRecord, Symbols};
+
+/// The key of a boot's first profile in the JSON. Its second is `profile-2`.
+pub(crate) const KEY: &str = "profile";
+
+/// How many addresses, over all distinct stacks, the runner keeps of one profile.
+const MAX_ADDRESSES: usize = 16 << 20;
+/// What a stack takes beyond its addresses, counted as so many more.
+const STACK_OVERHEAD: usize = 12;
+const MAX_CPUS: usize = 4096;
+
+/// Gathers a kernel's profiles.
+pub(crate) struct Collector {
+    kernel: PathBuf,
+    finished: usize,
+    stacks: Stacks,
+    addresses: usize,
+    cpus: Vec<CpuTally>,
+}
+
+/// What raised the NMIs.
+enum Source {
+    Pmu { event: String, period: u64 },
+    Timer { hertz: u64, reason: Option<String> },
+}
+
+/// A whole profile, with its symbols.
+pub(crate) struct Profile {
+    kernel: PathBuf,
+    /// Its place among the profiles of one boot, from 1.
+    number: usize,
+    source: Source,
+    cpu_type: String,
+    pointer_bytes: u8,
+    cpus: Vec<CpuTally>,
+    calls: Calls,
+}
+
+impl Collector {
+    pub(crate) fn new(kernel: &Path) -> Self {
+        Self {
+            kernel: kernel.into(),
+            finished: 0,
+            stacks: Stacks::new(),
+            addresses: 0,
+            cpus: Vec::new(),
+        }
+    }
+
+    /// Takes any record, and returns the profile that it ends, if it ends one.
+    pub(crate) fn record(&mut self, record: &RawRecord<'_>) -> Result<Option<Profile>> {
+        if let Some(Stack { cpu, frames }) = record.decode::<Stack<Vec<u64>>>()? {
+            ensure!(!frames.is_empty(), "the kernel sent an empty sample");
+            let len = frames.len();
+            *self.stacks.entry((cpu, frames)).or_insert_with(|| {
+                self.addresses += len + STACK_OVERHEAD;
+                0
+            }) += 1;
+        } else if let Some(cpu) = record.decode()? {
+            self.cpus.push(cpu);
+        } else if let Some(summary) = record.decode::<Summary<'_, String>>()? {
+            return Ok(Some(self.finish(summary)));
+        }
+        ensure!(
+            self.addresses <= MAX_ADDRESSES && self.cpus.len() <= MAX_CPUS,
+            "the kernel's profile is larger than the runner keeps"
+        );
+        Ok(None)
+    }
+
+    fn finish(&mut self, summary: Summary<'_, String>) -> Profile {
+        let symbols = Symbols::load(&self.kernel);
+        self.finished += 1;
+        self.addresses = 0;
+        Profile {
+            kernel: self.kernel.clone(),
+            number: self.finished,
+            source: match summary.event {
+                Some(event) => Source::Pmu {
+                    event,
+                    period: summary.rate,
+                },
+                None => Source::Timer {
+                    hertz: summary.rate,
+                    reason: summary.fallback_reason,
+                },
+            },
+            cpu_type: summary.cpu_type.into(),
+            pointer_bytes: summary.pointer_bytes,
+            cpus: mem::take(&mut self.cpus),
+            calls: Calls::new(mem::take(&mut self.stacks), |at| symbols.resolve(at)),
+        }
+    }
+}
+
+impl Profile {
+    /// Each way in which the samples do not add up.
+    pub(crate) fn faults(&self) -> Vec<String> {
+        let mut faults = Vec::new();
+        for cpu in &self.cpus {
+            let (id, received) = (cpu.id, cpu.received);
+            let fates = [
+                cpu.kept,
+                cpu.lost_ring_full,
+                cpu.lost_buffer_full,
+                cpu.unknown_code,
+            ];
+            let known: u128 = fates.into_iter().map(u128::from).sum();
+            if known != received.into() {
+                faults.push(format!(
+                    "CPU {id} received {received} samples, and accounts for {known}"
+                ));
+            }
+        }
+        let (kept, arrived) = (self.total(|cpu| cpu.kept), self.calls.samples());
+        if kept != arrived {
+            faults.push(format!(
+                "the kernel kept {kept} samples, and {arrived} arrived"
+            ));
+        }
+        faults
+    }
+
+    fn total(&self, field: fn(&CpuTally) -> u64) -> u64 {
+        self.cpus.iter().map(field).fold(0, u64::saturating_add)
+    }
+}

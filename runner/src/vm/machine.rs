@@ -1,0 +1,211 @@
+//! The options that describe the virtual machine.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum, value_parser};
+
+use crate::base::board::{BOARDS, Board};
+use crate::base::units::size;
+
+const GDB_ADDRESS: &str = "127.0.0.1:1234";
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = Machine::HEADING)]
+pub(crate) struct Machine {
+    /// The board to emulate
+    #[arg(long, global = true, default_value = BOARDS[0].name, value_parser = board_parser())]
+    pub(crate) board: &'static Board,
+
+    /// The CPUs that are present
+    #[arg(long, global = true, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u8).range(1..))]
+    cpus: u8,
+
+    /// The CPUs that the firmware lists as possible [default: as many as --cpus]
+    #[arg(long, global = true, value_name = "N")]
+    max_cpus: Option<u8>,
+
+    /// The CPU model, as QEMU names it
+    #[arg(long, global = true, value_name = "MODEL")]
+    cpu: Option<String>,
+
+    /// RAM, such as 64M or 2G; a bare number is in MiB [default: 512M]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<u64>,
+
+    /// Leave out the virtio-balloon device, which gives free pages to the host
+    #[arg(long, global = true)]
+    no_balloon: bool,
+
+    /// How QEMU runs the guest's code
+    #[arg(long, global = true, default_value = "tcg")]
+    accel: Accelerator,
+
+    /// The deadline of each boot [default: 120, and 60 for a test]
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = parse_seconds)]
+    pub(crate) timeout: Option<Duration>,
+
+    /// Wait for a debugger before the first instruction, with no deadline
+    #[arg(long, global = true)]
+    pub(crate) gdb: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Accelerator {
+    /// Emulation, which works everywhere
+    Tcg,
+    /// Linux's hypervisor
+    Kvm,
+    /// macOS's hypervisor
+    Hvf,
+}
+
+impl Accelerator {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Tcg => "tcg",
+            Self::Kvm => "kvm",
+            Self::Hvf => "hvf",
+        }
+    }
+}
+
+impl Machine {
+    pub(crate) const HEADING: &str = "Machine";
+
+    /// Refuses options that are wrong together.
+    pub(crate) fn check(&self) -> Result<()> {
+        let (cpus, most) = (self.cpus, self.max_cpus());
+        ensure!(most >= cpus, "--max-cpus {most} is less than --cpus {cpus}");
+        let (board, fixed) = (self.board.name, self.board.default_memory_bytes);
+        ensure!(
+            !self.board.is_microcontroller || (most, self.memory_bytes()) == (1, fixed),
+            "the board {board} has 1 CPU and {}: --cpus and --memory cannot change that",
+            size(fixed)
+        );
+        ensure!(
+            self.memory_bytes() >= self.board.least_memory_bytes,
+            "--memory is too small: the board {} needs {}",
+            self.board.name,
+            size(self.board.least_memory_bytes)
+        );
+        Ok(())
+    }
+
+    fn max_cpus(&self) -> u8 {
+        self.max_cpus.unwrap_or(self.cpus)
+    }
+
+    pub(crate) fn memory_bytes(&self) -> u64 {
+        self.memory.unwrap_or(self.board.default_memory_bytes)
+    }
+
+    /// Whether times that the guest measures are QEMU's, and no real CPU's.
+    pub(crate) fn is_emulated(&self) -> bool {
+        self.accel == Accelerator::Tcg
+    }
+
+    /// Where QEMU waits for a debugger, if it does.
+    pub(crate) fn gdb_address(&self) -> Option<&'static str> {
+        self.gdb.then_some(GDB_ADDRESS)
+    }
+
+    pub(crate) fn qemu_arguments(&self) -> Vec<String> {
+        let mut arguments: Vec<_> = self
+            .board
+            .qemu_arguments
+            .iter()
+            .map(|&a| a.into())
+            .collect();
+        let mut add = |option: &str, value: String| arguments.extend([option.into(), value]);
+        add("-accel", self.accel.name().into());
+        add("-smp", format!("{},maxcpus={}", self.cpus, self.max_cpus()));
+        if !self.board.is_microcontroller {
+            add("-m", format!("{}K", self.memory_bytes() >> 10));
+        }
+        if let Some(balloon) = self.board.balloon.filter(|_| !self.no_balloon) {
+            add("-device", balloon.into());
+        }
+        if let Some(model) = &self.cpu {
+            add("-cpu", model.clone());
+        }
+        if let Some(address) = self.gdb_address() {
+            add("-gdb", format!("tcp:{address}"));
+            arguments.push("-S".into());
+        }
+        arguments
+    }
+
+    pub(crate) fn summary(&self) -> String {
+        let plural = if self.cpus == 1 { "" } else { "s" };
+        let (board, accel) = (self.board.name, self.accel.name());
+        format!(
+            "{board}, {} CPU{plural}, {}, {accel}",
+            self.cpus,
+            size(self.memory_bytes())
+        )
+    }
+}
+
+fn board_parser() -> impl TypedValueParser<Value = &'static Board> {
+    PossibleValuesParser::new(BOARDS.iter().map(|board| board.name)).try_map(|name| {
+        BOARDS
+            .iter()
+            .find(|board| board.name == name)
+            .ok_or("unknown board")
+    })
+}
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    const EXPECTED: &str = "expected a whole number and a unit, such as 64M or 2G";
+    let digits = text
+        .find(|c: char| !c.is_ascii_digit())
+        .unwrap_or(text.len());
+    let (number, unit) = text.split_at(digits);
+    let shift = match unit.trim_start().to_ascii_lowercase().as_str() {
+        "k" | "kb" | "kib" => 10,
+        "" | "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        "t" | "tb" | "tib" => 40,
+        _ => return Err(EXPECTED),
+    };
+    let number: u64 = number.parse().map_err(|_| EXPECTED)?;
+    number
+        .checked_mul(1 << shift)
+        .ok_or("that is more than 64 bits can count")
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds
+        .filter(|time| !time.is_zero())
+        .ok_or("expected a number of seconds above zero")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_binary_units_and_default_to_mebibytes() {
+        for text in ["2G", "2g", "2GiB", "2 GB", "2048", "2048M", "2097152k"] {
+            assert_eq!(parse_size(text), Ok(2 << 30), "{text}");
+        }
+        for text in ["", "M", "-1", "1.5G", "12X", "1,slots=4", "99999999999999T"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_timeout_is_a_finite_time_above_zero() {
+        assert_eq!(parse_seconds("0.5"), Ok(Duration::from_millis(500)));
+        for text in ["0", "-1", "nan", "inf", "1e30", "soon"] {
+            assert!(parse_seconds(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! A kernel in QEMU: the machine, the file that it boots, the process, and the verdict.
+
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
+mod guest;
+pub(crate) mod image;
+mod kernel;
+mod keyboard;
+pub(crate) mod launch;
+mod machine;
+mod qemu;
+mod resets;
+mod resident;
+mod verdict;
+
+pub(crate) use self::guest::{Event, Guest};
+pub(crate) use self::kernel::Kernel;
+pub(crate) use self::launch::Launch;
+pub(crate) use self::machine::Machine;
+pub(crate) use self::qemu::Input;
+pub(crate) use self::verdict::Verdict;

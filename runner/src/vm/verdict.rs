@@ -1,0 +1,154 @@
+//! Whether a run passed, and if not, why.
+
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use runheap_guest::records::Control;
+
+use super::kernel::Kernel;
+use crate::wire::{RawRecord, Symbols, short_path};
+
+const MAX_BACKTRACE_FRAMES: usize = 256;
+/// What QEMU says on runs that are sound. The second comes from the Cortex-M3 board.
+const HARMLESS: [&str; 2] = ["warning:", "Timer with period zero"];
+
+pub(crate) type Verdict = Result<(), Failure>;
+
+/// Why a kernel that ran did not pass.
+pub(crate) struct Failure {
+    /// The whole story, with a backtrace if there is one.
+    pub(crate) description: String,
+    /// If it panicked, what it said.
+    pub(crate) panic_message: Option<String>,
+}
+
+impl Failure {
+    pub(super) fn other(description: impl Into<String>) -> Self {
+        Self {
+            description: description.into(),
+            panic_message: None,
+        }
+    }
+}
+
+/// What the guest has sent that bears on the verdict.
+#[derive(Default)]
+pub(super) struct Evidence {
+    pub(super) guest_ran: bool,
+    pub(super) lost_frames: u64,
+    pub(super) triple_faulted: bool,
+    /// The first crash. Any later one is its consequence.
+    crash: Option<Failure>,
+    crashes: u64,
+    backtrace: Vec<u64>,
+    passed: Option<bool>,
+}
+
+impl Evidence {
+    pub(super) fn note(&mut self, record: &RawRecord<'_>) {
+        match record.decode() {
+            Ok(Some(Control::Exit { passed })) => {
+                self.passed = Some(passed && self.passed != Some(false));
+            }
+            Ok(Some(Control::Panic { message, location })) => {
+                let at = location.map_or_else(String::new, |(file, line, column)| {
+                    format!(" at {}:{line}:{column}", short_path(file.as_ref()))
+                });
+                self.crashed(Failure {
+                    description: format!("the kernel panicked{at}:\n{message}"),
+                    panic_message: Some(message.into()),
+                });
+            }
+            Ok(Some(Control::Fault { message })) => self.crashed(Failure::other(message)),
+            Ok(Some(Control::Frame { address })) => {
+                if self.crashes == 1 && self.backtrace.len() < MAX_BACKTRACE_FRAMES {
+                    self.backtrace.push(address);
+                }
+            }
+            Ok(_) => {}
+            Err(_) => self.lost_frames += 1,
+        }
+    }
+
+    fn crashed(&mut self, failure: Failure) {
+        self.crash.get_or_insert(failure);
+        self.crashes += 1;
+    }
+
+    fn take_crash(&mut self, kernel: &Kernel) -> Option<Failure> {
+        let mut crash = self.crash.take()?;
+        if !self.backtrace.is_empty() {
+            crash.description += "\nbacktrace:";
+            crash.description += &Symbols::load(kernel.path()).backtrace(&self.backtrace);
+        }
+        Some(crash)
+    }
+
+    pub(super) fn after_timeout(mut self, kernel: &Kernel, timeout: Duration) -> Failure {
+        self.take_crash(kernel).unwrap_or_else(|| {
+            let silent = if self.guest_ran {
+                ""
+            } else {
+                ", having sent nothing"
+            };
+            Failure::other(format!(
+                "the kernel timed out after {} s{silent}: it hangs, or needs a longer timeout",
+                timeout.as_secs_f64()
+            ))
+        })
+    }
+
+    /// An error means that QEMU never ran the kernel.
+    pub(super) fn after_exit(
+        mut self,
+        kernel: &Kernel,
+        passed_status: i32,
+        status: ExitStatus,
+        stderr: &str,
+    ) -> Result<Verdict> {
+        if let Some(crash) = self.take_crash(kernel) {
+            return Ok(Err(crash));
+        }
+        let complaints = stderr
+            .lines()
+            .filter(|line| HARMLESS.iter().all(|words| !line.contains(words)));
+        let complaints: String = complaints.map(|line| format!("\n  {line}")).collect();
+
+        let description = match (status.code(), self.passed) {
+            (None, _) => format!("QEMU was killed ({status}){complaints}"),
+            // It catches the signals that it can, and then exits as if all were well.
+            _ if complaints.contains("terminating on signal") => {
+                format!("QEMU was killed:{complaints}")
+            }
+            (_, Some(false)) => "the kernel reported a failure".into(),
+            _ if self.triple_faulted => "the machine reset after a triple fault".into(),
+            // This is QEMU's own status for an error, whatever the kernel means by it.
+            (Some(1), _) if !self.guest_ran && !complaints.is_empty() => {
+                bail!("QEMU refused to start:{complaints}")
+            }
+            (Some(code), passed) if code == passed_status => {
+                if passed.is_some() || !kernel.sends_verdict {
+                    return Ok(Ok(()));
+                }
+                "the kernel exited as if it had passed, but sent no closing record".into()
+            }
+            (Some(0), _) => {
+                let hint = if kernel.sends_verdict {
+                    ""
+                } else {
+                    ". If it passes by turning the machine off, use --success-exit-code 0"
+                };
+                format!(
+                    "the machine reset or turned off before the kernel gave a verdict: \
+                 most likely a triple fault{hint}"
+                )
+            }
+            (Some(code), _) if complaints.is_empty() => format!(
+                "the kernel made QEMU exit with status {code}, where {passed_status} means a pass"
+            ),
+            (Some(code), _) => format!("QEMU failed with status {code}:{complaints}"),
+        };
+        Ok(Err(Failure::other(description)))
+    }
+}

@@ -1,0 +1,18 @@
+//! What a guest's bytes mean: text, logs, records and addresses. It knows nothing of QEMU.
+//!
+//! Nothing here trusts the guest, and nothing grows with what it sends.
+
+mod frames;
+mod log_bounds;
+mod logs;
+mod plain_defmt;
+mod record;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod sample_table;
+mod symbols;
+
+pub(crate) use self::frames::{Deframer, Piece, Splitter};
+pub(crate) use self::logs::{Log, LogTable};
+pub(crate) use self::plain_defmt::PlainDefmt;
+pub(crate) use self::record::RawRecord;
+pub(crate) use self::symbols::{Site, Symbols, short_path};
