@@ -25,7 +25,7 @@ fn probe(saved: &Value, flags: &[&str]) -> Value {
         "<script>errors = []; onerror = (error) => errors.push(error)</script><style>",
         1,
     );
-    let probe = include_str!("../report/probe.js");
+    let probe = include_str!("../fixtures/report/probe.js");
     fs::write(path("page.html"), format!("{page}<script>{probe}</script>")).unwrap();
 
     let mut command = Command::new(env::var_os("CHROMIUM").unwrap_or("chromium".into()));

@@ -42,7 +42,7 @@ fn every_kernel_example_is_part_of_code_that_is_compiled() {
         ),
         (
             "testing",
-            "tests/kernels/failing_tests.rs tests/foreign/src/bin/tested.rs",
+            "tests/kernels/failing_tests.rs tests/fixtures/foreign/src/bin/tested.rs",
         ),
         ("working-set", "tests/kernels/watched.rs"),
     ] {

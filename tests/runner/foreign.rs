@@ -10,14 +10,17 @@ use tempfile::TempDir;
 
 use crate::support::{Exits, Run, runheap, workspace};
 
-/// A copy of `tests/foreign`.
+/// A copy of `tests/fixtures/foreign`.
 struct Project(TempDir);
 
 impl Project {
     fn new() -> Self {
         let folder = tempfile::Builder::new().prefix("my os, v2").tempdir();
         let project = Self(folder.unwrap());
-        copy(&workspace().join("tests/foreign"), project.0.path());
+        copy(
+            &workspace().join("tests/fixtures/foreign"),
+            project.0.path(),
+        );
         fs::rename(project.path("Cargo.toml.in"), project.path("Cargo.toml")).unwrap();
         // With the versions that are downloaded already.
         fs::copy(workspace().join("Cargo.lock"), project.path("Cargo.lock")).unwrap();

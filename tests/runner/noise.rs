@@ -81,7 +81,7 @@ fn a_guest_that_stops_in_mid_record_fails_and_its_text_is_kept() {
 #[test]
 fn the_first_releases_records_are_read_and_a_later_kind_is_skipped() {
     // As real kernels sent them. The file never changes.
-    let first = fs::read(workspace().join("tests/report/records-1.bin")).unwrap();
+    let first = fs::read(workspace().join("tests/fixtures/report/records-1.bin")).unwrap();
     let bytes = [frame(RECORD, b"\x05later\x01\x02"), first].concat();
     let fakes = Fakes::new();
     let mut command = sending(&fakes, &bytes, "exit 33");

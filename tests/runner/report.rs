@@ -9,7 +9,7 @@ use crate::support::{Exits, assert_in_order, kernel, runheap, workspace};
 
 /// The demo's scenes as the first release saved them, from two real runs. It never changes.
 pub(crate) fn format_1() -> PathBuf {
-    workspace().join("tests/report/format-1.json")
+    workspace().join("tests/fixtures/report/format-1.json")
 }
 
 pub(crate) fn read_json(path: &Path) -> Value {
