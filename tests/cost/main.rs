@@ -3,16 +3,11 @@
 //! Every figure is a count, so it is the same on any host. This fails if runheap is over its budget
 //! of flash, or brings in code that panics or formats. With the argument `flash`, that is all it does.
 
-#[path = "../runner/support.rs"]
-#[allow(dead_code, reason = "it is shared with the runner's tests")]
-mod support;
-
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind};
-use serde_json::Value;
-use support::{Exits, runheap};
+use runheap_tests::Exits;
 
 const FLASH_BUDGET_BYTES: u64 = 4096;
 const SMALL: [&str; 3] = ["opt-level='s'", "lto=true", "codegen-units=1"];
@@ -25,6 +20,10 @@ const HEAPS: [&str; 5] = [
     "rlsf",
 ];
 
+fn runheap(arguments: &[&str]) -> Command {
+    runheap_tests::command(env!("CARGO_BIN_EXE_runheap-under-test"), arguments)
+}
+
 fn build(board: &str, binary: &str, variables: &[(&str, &str)]) -> String {
     let run = runheap(&["--board", board, "cargo", "build", "--profile=kernel"])
         .args(SMALL.map(|setting| format!("--config=profile.kernel.{setting}")))
@@ -32,11 +31,7 @@ fn build(board: &str, binary: &str, variables: &[(&str, &str)]) -> String {
         .args(["--bin", binary, "--message-format=json-render-diagnostics"])
         .envs(variables.iter().copied())
         .exits(0);
-    let file = |line| {
-        let message: Value = serde_json::from_str(line).unwrap();
-        Some(message["executable"].as_str()?.into())
-    };
-    run.stdout.lines().find_map(file).unwrap()
+    run.executables().remove(0)
 }
 
 struct Image {

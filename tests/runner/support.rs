@@ -1,27 +1,13 @@
-//! Runs the command, and checks what it said.
+//! The command under test, and the kernels to give it.
 
 use std::path::Path;
-use std::process::{Command, Output, Stdio};
+use std::process::Command;
 use std::sync::OnceLock;
 
-use serde_json::Value;
-
-pub(crate) fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
-}
+pub(crate) use runheap_tests::{Exits, Run, assert_in_order, workspace};
 
 pub(crate) fn runheap(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_runheap-under-test"));
-    command
-        .args(arguments)
-        .current_dir(workspace())
-        .stdin(Stdio::null());
-    // With no colours, any escape in the output is the guest's.
-    command
-        .env("NO_COLOR", "1")
-        .env_remove("CLICOLOR_FORCE")
-        .env("CARGO_TERM_COLOR", "never");
-    command
+    runheap_tests::command(env!("CARGO_BIN_EXE_runheap-under-test"), arguments)
 }
 
 /// The file of one of the PC's test kernels, which are all built on first use.
@@ -44,11 +30,7 @@ impl Kernels {
             .arg("--message-format=json-render-diagnostics")
             .args(arguments)
             .exits(0);
-        let file = |line| {
-            let message: Value = serde_json::from_str(line).unwrap();
-            Some(message["executable"].as_str()?.into())
-        };
-        Self(run.stdout.lines().filter_map(file).collect())
+        Self(run.executables())
     }
 
     pub(crate) fn file(&self, name: &str) -> &str {
@@ -60,70 +42,6 @@ impl Kernels {
 /// Boots the kernel `stunts`.
 pub(crate) fn stunt(name: &str) -> Command {
     runheap(&["boot", kernel("stunts"), &format!("stunt={name}")])
-}
-
-pub(crate) trait Exits {
-    /// Runs to the end, which must have this exit status.
-    fn exits(&mut self, status: i32) -> Run;
-}
-
-impl Exits for Command {
-    #[track_caller]
-    fn exits(&mut self, status: i32) -> Run {
-        Run::of(self.output().unwrap(), status)
-    }
-}
-
-pub(crate) struct Run {
-    pub(crate) stdout: String,
-    pub(crate) stderr: String,
-}
-
-impl Run {
-    #[track_caller]
-    pub(crate) fn of(output: Output, status: i32) -> Self {
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
-        assert_eq!(output.status.code(), Some(status), "\n{stdout}\n{stderr}");
-        for text in [&stdout, &stderr] {
-            assert!(
-                !text.contains(|c: char| c.is_control() && !c.is_whitespace()),
-                "{text:?}"
-            );
-        }
-        Self { stdout, stderr }
-    }
-
-    /// Standard output has these pieces, in this order.
-    #[track_caller]
-    pub(crate) fn prints(&self, pieces: &[&str]) -> &Self {
-        assert_in_order(&self.stdout, pieces);
-        self
-    }
-
-    /// Standard error has these pieces, in this order.
-    #[track_caller]
-    pub(crate) fn says(&self, pieces: &[&str]) -> &Self {
-        assert_in_order(&self.stderr, pieces);
-        self
-    }
-
-    /// All of standard output, as one value.
-    #[track_caller]
-    pub(crate) fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap()
-    }
-}
-
-#[track_caller]
-pub(crate) fn assert_in_order(text: &str, pieces: &[&str]) {
-    let mut rest = text;
-    for piece in pieces {
-        let Some((_, after)) = rest.split_once(piece) else {
-            panic!("no {piece:?} in its place in:\n{text}");
-        };
-        rest = after;
-    }
 }
 
 /// `file:line` for the line of a test kernel's source that holds `code`.
