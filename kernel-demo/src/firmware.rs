@@ -3,22 +3,11 @@
 #![no_std]
 #![no_main]
 
-extern crate alloc;
-
-// The scene `versus` and its switch need a spin lock.
-#[cfg(target_has_atomic = "ptr")]
-mod switch;
-#[cfg(target_has_atomic = "ptr")]
-#[path = "scenes/versus.rs"]
-mod versus;
-
-#[path = "scenes/play.rs"]
-mod play;
-#[path = "scenes/workloads.rs"]
-mod workloads;
-
 use runheap::FirmwareHeap;
 use runheap_arch::Boot;
+use runheap_demo::{Scene, play, workloads};
+#[cfg(target_has_atomic = "ptr")]
+use runheap_demo::{switch::Switch, versus};
 
 const MAX_HEAP_BYTES: usize = 64 << 20;
 
@@ -26,15 +15,22 @@ const MAX_HEAP_BYTES: usize = 64 << 20;
 #[cfg_attr(not(target_has_atomic = "ptr"), global_allocator)]
 static HEAP: FirmwareHeap = FirmwareHeap::empty();
 
-const SCENES: &[(&str, play::Scene)] = &[
-    ("workloads", workloads::run),
-    #[cfg(target_has_atomic = "ptr")]
-    ("versus", versus::run),
-];
+/// Lets the scene `versus` run on another allocator, which needs a spin lock.
+#[cfg(target_has_atomic = "ptr")]
+#[global_allocator]
+static SWITCH: Switch<FirmwareHeap> = Switch(&HEAP);
 
-fn run_workload(workload: &runheap_workloads::Workload) -> u64 {
-    (workload.run)()
-}
+const SCENES: &[(&str, Scene)] = &[
+    ("workloads", |_| {
+        workloads::run(
+            || HEAP.stats(),
+            || HEAP.check(),
+            |workload| (workload.run)(),
+        )
+    }),
+    #[cfg(target_has_atomic = "ptr")]
+    ("versus", |boot| versus::run(boot, HEAP.stats().total_bytes)),
+];
 
 runheap_arch::entry!(main);
 
@@ -46,5 +42,5 @@ fn main(mut boot: Boot) {
     defmt::info!("{} KiB of heap at {:#x}", kibibytes, region.as_ptr().addr());
     HEAP.init_from_slice(region);
 
-    play::play(SCENES, &mut boot);
+    play(SCENES, &mut boot);
 }

@@ -3,21 +3,19 @@
 #![no_std]
 #![no_main]
 
-extern crate alloc;
-
-#[expect(dead_code, reason = "only the scene `versus` has a baseline")]
-mod switch;
-#[path = "scenes/working_set.rs"]
-mod working_set;
-
 use runheap::SmpHeap;
 use runheap_arch::{Boot, KernelCpus};
+use runheap_demo::switch::Switch;
+use runheap_demo::working_set;
 use runheap_guest::records::Control;
 use runheap_guest::send;
 
 const HEAP_BYTES: usize = 16 << 20;
 
 static HEAP: SmpHeap<KernelCpus> = SmpHeap::new(KernelCpus::new());
+
+#[global_allocator]
+static SWITCH: Switch<SmpHeap<KernelCpus>> = Switch(&HEAP);
 
 runheap_arch::entry!(main);
 

@@ -6,17 +6,20 @@
 extern crate alloc;
 
 mod scenes;
-mod switch;
 
 use runheap::SmpHeap;
 use runheap_arch::x86_64::cpu::{self, Hotplug};
 use runheap_arch::{Boot, KernelCpus};
+use runheap_demo::switch::Switch;
 
 const MAX_HEAP_BYTES: usize = 64 << 20;
 
 /// The kernel's heap. In a kernel of your own, put `#[global_allocator]` here, and leave out
-/// [`switch`], which lets one scene run on another allocator.
+/// [`SWITCH`], which lets one scene run on another allocator.
 static HEAP: SmpHeap<KernelCpus> = SmpHeap::new(KernelCpus::new());
+
+#[global_allocator]
+static SWITCH: Switch<SmpHeap<KernelCpus>> = Switch(&HEAP);
 
 runheap_arch::entry!(main);
 

@@ -4,9 +4,10 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use runheap_arch::send_heap_map;
+use runheap_demo::switch;
 use runheap_workloads::{ALL, Workload};
 
-use crate::{HEAP, switch};
+use crate::HEAP;
 
 const CALLS_PER_SNAPSHOT: usize = 5000;
 

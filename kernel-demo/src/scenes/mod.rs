@@ -2,24 +2,22 @@
 
 mod advice;
 mod filmed;
-mod play;
 mod pmu;
 mod pools;
 mod profile;
 mod smp;
 mod tags;
-mod versus;
-mod working_set;
-mod workloads;
 
 use runheap_arch::Boot;
+use runheap_demo::{Scene, play, versus, working_set, workloads};
 
-use self::filmed::run as run_workload;
-use self::play::{Scene, play};
+use crate::HEAP;
 
 const SCENES: &[(&str, Scene)] = &[
-    ("workloads", workloads::run),
-    ("versus", versus::run),
+    ("workloads", |_| {
+        workloads::run(|| HEAP.stats(), || HEAP.check(), filmed::run)
+    }),
+    ("versus", |boot| versus::run(boot, HEAP.stats().total_bytes)),
     ("smp", smp::run),
     ("advice", advice::run),
     ("tags", tags::run),

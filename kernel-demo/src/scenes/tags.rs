@@ -12,11 +12,10 @@ use runheap::{Scale, SmpHeap};
 use runheap_arch::tags::{send_changes, send_chunks, send_histograms};
 use runheap_arch::x86_64::cpu::{self, MAX_CPUS};
 use runheap_arch::{Boot, KernelContext, KernelCpus};
+use runheap_demo::switch;
 use runheap_guest::records::tags::Part;
 use runheap_guest::send;
 use spin::Mutex;
-
-use crate::switch;
 
 const KEYS: usize = 256;
 const STEPS: usize = 1000;

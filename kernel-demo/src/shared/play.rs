@@ -4,10 +4,11 @@ use runheap_arch::Boot;
 use runheap_guest::records::{Control, SCENES_ARGUMENT};
 use runheap_guest::{argument, send};
 
-pub(super) type Scene = fn(&mut Boot);
+/// A part of the demo.
+pub type Scene = fn(&mut Boot);
 
 /// Runs the scenes that the command line names, or all of them.
-pub(super) fn play(scenes: &[(&str, Scene)], boot: &mut Boot) {
+pub fn play(scenes: &[(&str, Scene)], boot: &mut Boot) {
     let wanted = argument(SCENES_ARGUMENT);
     for (name, scene) in scenes {
         if wanted.is_none_or(|list| list.split(',').any(|item| item == *name)) {

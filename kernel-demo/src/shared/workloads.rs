@@ -1,17 +1,21 @@
 //! Real programs on the heap, each checked against its known answer.
 
-use runheap_arch::Boot;
+use runheap::{Corruption, Stats};
 use runheap_guest::records::workloads::{HeapStats, WorkloadRun};
 use runheap_guest::send;
+use runheap_workloads::Workload;
 
-use crate::HEAP;
-
-pub(super) fn run(_: &mut Boot) {
+/// Plays the scene. `stats` and `check` are the global heap's, and `answer_of` runs one program.
+pub fn run(
+    stats: fn() -> Stats,
+    check: fn() -> Result<(), Corruption>,
+    answer_of: fn(&Workload) -> u64,
+) {
     for workload in runheap_workloads::ALL {
         defmt::info!("running {=str}", workload.name);
-        let before = HEAP.stats();
-        let answer = super::run_workload(workload);
-        let after = HEAP.stats();
+        let before = stats();
+        let answer = answer_of(workload);
+        let after = stats();
         send(&WorkloadRun {
             name: workload.name,
             answer,
@@ -21,10 +25,9 @@ pub(super) fn run(_: &mut Boot) {
         });
     }
 
-    let audit = HEAP.check();
-    audit.expect("the heap failed its audit");
+    check().expect("the heap failed its audit");
 
-    let stats = HEAP.stats();
+    let stats = stats();
     send(&HeapStats {
         total_bytes: stats.total_bytes as u64,
         live_bytes: stats.live_bytes as u64,

@@ -7,17 +7,17 @@ use runheap_arch::{Boot, Clock};
 use runheap_guest::records::versus::Comparison;
 use runheap_guest::send;
 
-use crate::HEAP;
 use crate::switch::Baseline;
 
 /// The allocators take turns, and the best round counts: the first also pays for the emulator's
 /// translation and the host's page faults.
 const ROUNDS: u32 = 3;
 
-pub(super) fn run(boot: &mut Boot) {
+/// Plays the scene. The global allocator must be a [`Switch`](crate::switch::Switch) over a heap of
+/// `heap_bytes`.
+pub fn run(boot: &mut Boot, heap_bytes: usize) {
     let clock = Clock::calibrate().expect("the clock could not be calibrated");
-    let bytes = HEAP.stats().total_bytes;
-    let region = boot.frames.take_region(bytes);
+    let region = boot.frames.take_region(heap_bytes);
     let baseline = Baseline::new(region.expect("no RAM for the second heap"));
 
     for workload in runheap_workloads::ALL {

@@ -1,6 +1,6 @@
 //! What is really touched: first where the answer is known, and then in a workload.
 //!
-//! The demo kernel counts pages. Built into `instrumented.rs`, the same code counts cache lines.
+//! The demo kernel counts pages. Built into `instrumented-demo`, the same code counts cache lines.
 
 use alloc::collections::BTreeMap;
 use alloc::string::String;
@@ -37,7 +37,8 @@ static TAGS: SceneTags = Tags::new();
 static HEAP: Tagged<SmpHeap<KernelCpus>, SceneTags> =
     Tagged::new(SmpHeap::new(KernelCpus::new()), &TAGS);
 
-pub(super) fn run(boot: &mut Boot) {
+/// Plays the scene. The global allocator must be a [`Switch`](switch::Switch).
+pub fn run(boot: &mut Boot) {
     // Page mode takes a table for each large page of RAM.
     let probe_bytes = 6 * MIB + boot.frames.free_bytes() / 512;
     if boot.frames.free_bytes() < FIELD_BYTES + HEAP_BYTES + probe_bytes + MIB {
