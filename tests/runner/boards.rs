@@ -10,14 +10,15 @@ use crate::support::{Exits, Kernels, Run, line_of, runheap};
 
 const BOARDS: [&str; 3] = ["cortex-m3", "cortex-m0", "riscv64"];
 
-/// The file of one of the kernels in `tests/kernels/boards`, which are all built on first use.
+/// The file of one of the kernels that fit any board, which are all built on first use.
 fn kernel(board: &str, name: &str) -> &'static str {
     static BUILT: [OnceLock<Kernels>; 3] = [const { OnceLock::new() }; 3];
     let index = BOARDS.iter().position(|known| *known == board).unwrap();
     let build = || {
         Kernels::build(
             board,
-            &["--bin=faults", "--bin=memories", "--bin=static-heap"],
+            &["--bin=faults"],
+            &["--example=memories", "--example=static-heap"],
         )
     };
     BUILT[index].get_or_init(build).file(name)
@@ -85,7 +86,7 @@ fn risc_v_boots_with_any_memory_and_parks_other_cpus() {
 fn a_panic_has_its_message_and_a_backtrace() {
     for board in BOARDS {
         boot(board, "faults", "panic=this,that", 1).says(&[
-            &line_of("boards/faults.rs", "told to say"),
+            &line_of("faults.rs", "told to say"),
             "told to say this,that",
             "faults::give_up",
             "faults::main",

@@ -21,7 +21,7 @@ fn a_panic_has_a_backtrace_with_names_lines_and_inlined_frames() {
 fn a_fault_has_a_backtrace_from_the_instruction() {
     stunt("write-null").exits(1).says(&[
         "page fault: write to an unmapped page at 0x0",
-        "0: stunts::mishaps::write_to",
+        "0: runheap_test_kernels::mishaps::write_to",
         &line_of("mishaps.rs", "mov byte ptr"),
         "stunts::main",
     ]);

@@ -23,28 +23,28 @@ fn assert_quotes(text: &str, source: &str) {
 #[test]
 fn every_kernel_example_is_part_of_code_that_is_compiled() {
     for (page, sources) in [
-        ("advice", "tests/kernels/paged.rs"),
+        ("advice", "kernel-demo/examples/paged.rs"),
         (
             "boards",
-            "tests/kernels/boards/memories.rs tests/kernels/boards/static_heap.rs",
+            "kernel-demo/examples/memories.rs kernel-demo/examples/static-heap.rs",
         ),
-        ("boot", "tests/kernels/minimal.rs"),
+        ("boot", "kernel-demo/examples/minimal.rs"),
         (
             "profiling",
-            "tests/kernels/profiled.rs tests/kernels/profiler_tests.rs \
+            "kernel-demo/examples/profiled.rs tests/kernels/src/bin/profiler-tests.rs \
              arch/src/tools/pmu/mod.rs arch/src/tools/profiler/mod.rs",
         ),
-        ("report", "tests/kernels/mapped.rs"),
+        ("report", "kernel-demo/examples/mapped.rs"),
         ("smp", "allocator/tests/smp/manual.rs"),
         (
             "tags",
-            "tests/kernels/leaky.rs allocator/tests/tags/manual.rs",
+            "kernel-demo/examples/leaky.rs allocator/tests/tags/manual.rs",
         ),
         (
             "testing",
-            "tests/kernels/failing_tests.rs tests/fixtures/foreign/src/bin/tested.rs",
+            "tests/kernels/src/bin/failing-tests.rs tests/fixtures/foreign/src/bin/tested.rs",
         ),
-        ("working-set", "tests/kernels/watched.rs"),
+        ("working-set", "kernel-demo/examples/watched.rs"),
     ] {
         let source: String = sources.split(' ').map(read).collect();
         assert_quotes(&read(&format!("docs/{page}.md")), &source);
@@ -53,7 +53,8 @@ fn every_kernel_example_is_part_of_code_that_is_compiled() {
 
 #[test]
 fn each_example_in_the_guide_is_part_of_the_kernel_that_its_section_links_to() {
-    for section in read("docs/guide.md").split("\n## ").skip(1) {
+    // The first section lists the examples.
+    for section in read("docs/guide.md").split("\n## ").skip(2) {
         let (_, link) = section.split_once("kernel](../").expect(section);
         assert_quotes(section, &read(link.split_once(')').unwrap().0));
     }
@@ -71,4 +72,24 @@ fn the_guides_own_kernels_do_what_it_says() {
             .exits(0)
             .prints(lines);
     }
+}
+
+#[test]
+fn the_guide_lists_every_example_and_its_command_boots_one() {
+    let guide = read("docs/guide.md");
+    for entry in fs::read_dir(workspace().join("kernel-demo/examples")).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        assert!(guide.contains(&format!("/examples/{name}) |")), "{name}");
+    }
+
+    let line = "cargo example many-cpus -- --cpus 4";
+    assert!(guide.contains(line));
+    // The alias builds and runs the runner. This one is built already.
+    let config = read(".cargo/config.toml");
+    let (_, alias) = config.split_once("\nexample = \"kernel ").unwrap();
+    runheap(&["cargo"])
+        .args(alias.split('"').next().unwrap().split(' '))
+        .args(line.split(' ').skip(2))
+        .exits(0)
+        .prints(&["the sum is 5050"; 4]);
 }

@@ -54,21 +54,6 @@ fn all_that_the_demo_is_built_from_is_linked_into_the_runner() {
 }
 
 #[test]
-fn each_module_that_the_kernel_tests_share_is_linked_into_the_runner() {
-    let links = workspace().join("runner/sources/tests/kernels");
-    let main = fs::read_to_string(links.join("kernel-tests/main.rs")).unwrap();
-    let shared = |line| str::strip_prefix(line, "#[path = \"../")?.strip_suffix("\"]");
-    let files: Vec<_> = main.lines().filter_map(shared).collect();
-    assert!(!files.is_empty());
-    for file in files {
-        assert!(
-            links.join(file).exists(),
-            "{links:?} needs a link to {file}"
-        );
-    }
-}
-
-#[test]
 fn a_new_project_resolves_whatever_its_folder_is_called() {
     let parent = tempfile::tempdir().unwrap();
     for (folder, name) in [

@@ -1,5 +1,6 @@
 //! The command under test, and the kernels to give it.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -10,11 +11,11 @@ pub(crate) fn runheap(arguments: &[&str]) -> Command {
     runheap_tests::command(env!("CARGO_BIN_EXE_runheap-under-test"), arguments)
 }
 
-/// The file of one of the PC's test kernels, which are all built on first use.
+/// The file of one of the PC's test kernels or examples, which are all built on first use.
 pub(crate) fn kernel(name: &str) -> &'static str {
     static BUILT: OnceLock<Kernels> = OnceLock::new();
     BUILT
-        .get_or_init(|| Kernels::build("x86_64", &[]))
+        .get_or_init(|| Kernels::build("x86_64", &["--bins"], &["--examples"]))
         .file(name)
 }
 
@@ -22,15 +23,20 @@ pub(crate) fn kernel(name: &str) -> &'static str {
 pub(crate) struct Kernels(Vec<String>);
 
 impl Kernels {
-    /// Sets up the board, and builds the kernels that cargo's `arguments` choose.
-    pub(crate) fn build(board: &str, arguments: &[&str]) -> Self {
+    /// Sets up the board, and builds the test kernels and the examples that these arguments of
+    /// cargo's choose. Each package is built apart, so that it has only its own features.
+    pub(crate) fn build(board: &str, tests: &[&str], examples: &[&str]) -> Self {
         runheap(&["--board", board, "setup"]).exits(0);
-        let run = runheap(&["--board", board, "cargo", "build", "--profile=kernel"])
-            .args(["--package=runheap-test-kernels", "--features=kernel"])
-            .arg("--message-format=json-render-diagnostics")
-            .args(arguments)
-            .exits(0);
-        Self(run.executables())
+        let build = |(package, arguments): (&str, &[&str])| {
+            runheap(&["--board", board, "cargo", "build", "--profile=kernel"])
+                .args(["--package", package, "--features=kernel"])
+                .arg("--message-format=json-render-diagnostics")
+                .args(arguments)
+                .exits(0)
+                .executables()
+        };
+        let packages = [("runheap-test-kernels", tests), ("runheap-demo", examples)];
+        Self(packages.into_iter().flat_map(build).collect())
     }
 
     pub(crate) fn file(&self, name: &str) -> &str {
@@ -44,9 +50,15 @@ pub(crate) fn stunt(name: &str) -> Command {
     runheap(&["boot", kernel("stunts"), &format!("stunt={name}")])
 }
 
-/// `file:line` for the line of a test kernel's source that holds `code`.
+/// `file:line` for the line that holds `code`, in the source of a test kernel or an example.
 pub(crate) fn line_of(file: &str, code: &str) -> String {
-    let source = std::fs::read_to_string(workspace().join("tests/kernels").join(file)).unwrap();
+    let folders = [
+        "tests/kernels/src",
+        "tests/kernels/src/bin",
+        "kernel-demo/examples",
+    ];
+    let read = |folder| fs::read_to_string(workspace().join(folder).join(file)).ok();
+    let source = folders.into_iter().find_map(read).expect(file);
     let index = source.lines().position(|line| line.contains(code)).unwrap();
     format!("{file}:{}", index + 1)
 }

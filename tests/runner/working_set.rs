@@ -18,11 +18,15 @@ fn built(name: &str, mode: &str) -> String {
     BUILT.get_or_init(|| {
         let keep = |mode| KERNELS.map(|name| fs::copy(kernel(name), copy_of(name, mode)).unwrap());
         keep("pages");
-        runheap(&["cargo", "--working-set", "build", "--profile=kernel"])
-            .args(["--package=runheap-test-kernels", "--features=kernel"])
-            .arg("--no-default-features")
-            .args(KERNELS.map(|name| format!("--bin={name}")))
-            .exits(0);
+        for kernel in [
+            ["--package=runheap-demo", "--example=watched"],
+            ["--package=runheap-test-kernels", "--bin=working-set-tests"],
+        ] {
+            runheap(&["cargo", "--working-set", "build", "--profile=kernel"])
+                .args(["--features=kernel", "--no-default-features"])
+                .args(kernel)
+                .exits(0);
+        }
         keep("cache-lines");
     });
     copy_of(name, mode)

@@ -8,8 +8,6 @@ extern crate alloc;
 mod cpus;
 mod handlers;
 mod heap;
-#[path = "../machine.rs"]
-mod machine;
 mod paging;
 mod shootdown;
 mod tags;
@@ -19,9 +17,8 @@ use core::sync::atomic::AtomicUsize;
 use runheap::SmpHeap;
 use runheap_arch::x86_64::cpu::{self, CpuId};
 use runheap_arch::{Boot, KernelCpus};
+use runheap_test_kernels::machine::{self, take_boot};
 use x86_64::instructions::interrupts;
-
-use crate::machine::take_boot;
 
 const CPUS: usize = 4;
 const HEAP_BYTES: usize = 32 << 20;

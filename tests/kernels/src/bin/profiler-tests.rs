@@ -3,8 +3,6 @@
 #![no_std]
 #![no_main]
 
-mod machine;
-
 use core::arch::asm;
 use core::hint::spin_loop;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -16,6 +14,7 @@ use runheap_arch::x86_64::profiling::{Pc, flush, profile, profiler};
 use runheap_arch::x86_64::{cpu, interrupts};
 use runheap_arch::{Boot, Clock, IrqSpin};
 use runheap_guest::test;
+use runheap_test_kernels::machine::{self, take_boot};
 use spin::Mutex;
 use x86_64::VirtAddr;
 use x86_64::instructions::interrupts::without_interrupts;
@@ -23,8 +22,6 @@ use x86_64::instructions::tables::{lidt, sidt};
 use x86_64::instructions::tlb;
 use x86_64::structures::DescriptorTablePointer;
 use x86_64::structures::paging::{FrameAllocator, Mapper, Page, PageTableFlags as Flags, Size4KiB};
-
-use crate::machine::take_boot;
 
 const EFER: u32 = 0xc000_0080;
 const LONG_MODE_ACTIVE: u64 = 1 << 10;

@@ -3,14 +3,17 @@
 #![no_std]
 #![no_main]
 
-mod mishaps;
-
 use core::arch::asm;
 use core::fmt;
 use core::hint::black_box;
 
 use runheap_arch::Boot;
+use runheap_test_kernels::mishaps;
 use x86_64::instructions::port::Port;
+
+/// This kernel allocates nothing, but other kernels in the package make cargo link `alloc`.
+#[global_allocator]
+static UNUSED: runheap::LockedHeap = runheap::LockedHeap::empty();
 
 runheap_arch::entry!(main);
 

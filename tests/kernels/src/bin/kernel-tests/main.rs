@@ -7,8 +7,6 @@ extern crate alloc;
 
 mod firmware;
 mod heap;
-#[path = "../machine.rs"]
-mod machine;
 mod malloc;
 mod model;
 #[cfg(target_arch = "x86_64")]
@@ -17,8 +15,7 @@ mod paging;
 mod pc;
 
 use runheap_arch::Boot;
-
-use crate::machine::take_boot;
+use runheap_test_kernels::machine::{self, take_boot};
 
 const HEAP_BYTES: usize = match (cfg!(target_has_atomic = "ptr"), usize::BITS) {
     (false, _) => 4 << 10,

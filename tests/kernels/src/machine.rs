@@ -7,12 +7,13 @@ use runheap_arch::Boot;
 
 static BOOT: Mutex<Cell<Option<Boot>>> = Mutex::new(Cell::new(None));
 
-pub(crate) fn run_tests(boot: Boot) -> ! {
+/// Keeps `boot`, and runs the test that the runner names.
+pub fn run_tests(boot: Boot) -> ! {
     critical_section::with(|section| BOOT.borrow(section).set(Some(boot)));
     runheap_guest::run_tests()
 }
 
 /// The rest of the machine, with one CPU running.
-pub(crate) fn take_boot() -> Boot {
+pub fn take_boot() -> Boot {
     critical_section::with(|section| BOOT.borrow(section).take()).expect("a test takes it once")
 }

@@ -3,30 +3,30 @@
 use core::arch::asm;
 use core::hint::{black_box, spin_loop};
 
-/// These kernels allocate nothing, but other kernels in the package make cargo link `alloc`.
-#[global_allocator]
-static UNUSED: runheap::LockedHeap = runheap::LockedHeap::empty();
-
-pub(crate) fn hang() {
+/// Never returns.
+pub fn hang() {
     loop {
         spin_loop();
     }
 }
 
+/// Faults, by a write to an address that can't be written.
 #[inline(never)]
-pub(crate) fn write_to(address: usize) {
+pub fn write_to(address: usize) {
     // SAFETY: each caller names an address that cannot be written, so this ends the run.
     unsafe { asm!("mov byte ptr [{}], 0", in(reg) address) };
 }
 
+/// Calls itself until the stack runs out.
 #[inline(never)]
 #[expect(unconditional_recursion)]
-pub(crate) fn overflow_stack() {
+pub fn overflow_stack() {
     overflow_stack();
     black_box(());
 }
 
-pub(crate) fn triple_fault() {
+/// Resets the machine.
+pub fn triple_fault() {
     let empty_table = [0_u16; 5];
     // SAFETY: with no interrupt table, the exception resets the machine.
     unsafe { asm!("lidt [{}]", "ud2", in(reg) &empty_table, options(noreturn)) }

@@ -3,8 +3,6 @@
 #![no_std]
 #![no_main]
 
-mod mishaps;
-
 use runheap_guest::test;
 
 runheap_arch::entry!(main);
@@ -30,10 +28,13 @@ fn ignored() {
     panic!("the ignored test ran");
 }
 
+/// This kernel allocates nothing, but other kernels in the package make cargo link `alloc`.
+#[global_allocator]
+static UNUSED: runheap::LockedHeap = runheap::LockedHeap::empty();
+
 mod fails {
     use runheap_guest::test;
-
-    use crate::mishaps;
+    use runheap_test_kernels::mishaps;
 
     #[test]
     fn by_panicking() {

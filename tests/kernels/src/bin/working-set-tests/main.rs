@@ -10,8 +10,6 @@ extern crate alloc;
 mod levels;
 #[cfg(runheap_working_set)]
 mod lines;
-#[path = "../machine.rs"]
-mod machine;
 mod owners;
 mod pages;
 mod probe;
@@ -22,8 +20,7 @@ use runheap::LockedHeap;
 use runheap::tags::{ByOwner, Tagged, Tags};
 use runheap_arch::working_set::{Config, Mode, Probe, Snapshots, Watched};
 use runheap_arch::{Boot, KernelContext};
-
-use crate::machine::take_boot;
+use runheap_test_kernels::machine::{self, take_boot};
 
 const MIB: usize = 1 << 20;
 const PAGE: usize = 4096;

@@ -1,1 +1,0 @@
-../../../../tests/kernels/machine.rs

@@ -1,1 +1,0 @@
-../../../../tests/soak/block.rs
