@@ -3,6 +3,8 @@
 //! That folder holds only links into the rest of the repository. `cargo package` follows them, but
 //! would leave out a folder that has a `Cargo.toml`, and may leave out a hidden one. So a name
 //! there may have `.in` added, or `dot-` for its first dot.
+//!
+//! The links are generated, by `tests/runner/links.rs`, from what cargo says the kernels depend on.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -39,7 +41,10 @@ fn add(folder: &Path, prefix: &str, list: &mut String) -> io::Result<()> {
             Ok(text) if text.starts_with("../") && !text.contains('\n') => folder.join(text),
             _ => entry.path(),
         };
-        if path.is_dir() {
+        // A link that is out of date must not keep the tests, which mend it, from being built.
+        if !path.exists() {
+            println!("cargo::warning=sources/ has a broken link for {name}");
+        } else if path.is_dir() {
             add(&path, &format!("{name}/"), list)?;
         } else {
             let _ = writeln!(list, "({name:?}, include_bytes!({path:?})),");

@@ -13,6 +13,8 @@ mod fakes;
 mod foreign;
 mod harness;
 mod images;
+#[cfg(unix)]
+mod links;
 #[cfg(target_os = "linux")]
 mod noise;
 mod pools;
