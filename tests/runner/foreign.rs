@@ -3,77 +3,18 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use serde_json::json;
-use tempfile::TempDir;
 
-use crate::support::{Exits, Run, runheap, workspace};
-
-/// A copy of `tests/fixtures/foreign`.
-struct Project(TempDir);
-
-impl Project {
-    fn new() -> Self {
-        let folder = tempfile::Builder::new().prefix("my os, v2").tempdir();
-        let project = Self(folder.unwrap());
-        copy(
-            &workspace().join("tests/fixtures/foreign"),
-            project.0.path(),
-        );
-        fs::rename(project.path("Cargo.toml.in"), project.path("Cargo.toml")).unwrap();
-        // With the versions that are downloaded already.
-        fs::copy(workspace().join("Cargo.lock"), project.path("Cargo.lock")).unwrap();
-        project
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn edit_manifest(&self, from: &str, to: &str) {
-        let manifest = fs::read_to_string(self.path("Cargo.toml")).unwrap();
-        assert_eq!(manifest.matches(from).count(), 1);
-        fs::write(self.path("Cargo.toml"), manifest.replace(from, to)).unwrap();
-    }
-
-    /// Runs cargo, which must succeed, and keeps the binary of a `build` in the project's folder.
-    fn cargo(&self, subcommand: &str, binary: &str, more: &[&str]) -> Run {
-        // All copies build in one folder, so that their dependencies are compiled once.
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("foreign");
-        let run = runheap(&["cargo", subcommand, "--bin", binary, "--config"])
-            .arg("target.x86_64-unknown-none.rustflags=['-Crelocation-model=static']")
-            .args(more)
-            .env("CARGO_TARGET_DIR", &target)
-            .env_remove("CARGO_MANIFEST_DIR")
-            .current_dir(self.0.path())
-            .exits(0);
-        if subcommand == "build" {
-            let built = target.join("x86_64-unknown-none/debug").join(binary);
-            fs::copy(built, self.path(binary)).unwrap();
-        }
-        run
-    }
-}
-
-fn copy(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        if entry.path().is_dir() {
-            copy(&entry.path(), &to.join(entry.file_name()));
-        } else {
-            fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
-        }
-    }
-}
+use crate::project::Project;
+use crate::support::{Exits, runheap, workspace};
 
 /// The kernel `shell`, a 64-bit Multiboot ELF file.
 fn shell_file() -> &'static Path {
     static FILE: OnceLock<PathBuf> = OnceLock::new();
     FILE.get_or_init(|| {
-        let project = Project::new();
+        let project = Project::new("foreign");
         project.cargo("build", "shell", &[]);
         let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join("a shell, kept");
         fs::copy(project.path("shell"), &kept).unwrap();
@@ -92,7 +33,7 @@ fn shell(keys: &str) -> Command {
 
 #[test]
 fn a_kernel_for_linked_list_allocator_moves_to_runheap_by_its_dependency_line() {
-    let project = Project::new();
+    let project = Project::new("foreign");
     let before = project.cargo("run", "heap", &[]);
 
     let path = json!(workspace().join("allocator"));
@@ -116,7 +57,7 @@ fn a_kernel_for_linked_list_allocator_moves_to_runheap_by_its_dependency_line() 
 
 #[test]
 fn a_kernels_own_defmt_logger_is_decoded_in_either_encoding_with_its_text() {
-    let project = Project::new();
+    let project = Project::new("foreign");
     for features in ["defmt", "defmt,defmt/encoding-raw"] {
         let run = project.cargo("run", "logs", &["--features", features]);
         run.prints(&[
@@ -135,7 +76,7 @@ fn a_kernels_own_defmt_logger_is_decoded_in_either_encoding_with_its_text() {
 
 #[test]
 fn a_kernel_with_its_own_boot_code_gets_tests_as_the_manual_says() {
-    let project = Project::new();
+    let project = Project::new("foreign");
     let path = json!(workspace().join("runner/guest"));
     let dependency = format!("[dependencies]\nrunheap-guest = {{ path = {path} }}");
     project.edit_manifest("[dependencies]", &dependency);

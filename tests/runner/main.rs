@@ -21,6 +21,8 @@ mod pools;
 #[cfg(target_os = "linux")]
 mod process;
 mod profiling;
+mod project;
+mod released;
 mod report;
 #[cfg(unix)]
 mod setup;
