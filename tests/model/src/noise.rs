@@ -36,7 +36,7 @@ pub unsafe fn matches(start: *const u8, len: usize, phase: usize) -> bool {
 /// Whether the bytes are all zero.
 ///
 /// # Safety
-/// As for [`matches`].
+/// As for [`matches()`].
 pub unsafe fn is_zero(start: *const u8, len: usize) -> bool {
     // SAFETY: the caller's promise.
     unsafe { repeats(start, len, &[0; 4096]) }
