@@ -24,71 +24,47 @@
 
 #![cfg_attr(not(test), no_std)]
 // What only `SmpHeap` uses is dead where there is no compare-and-swap.
-#![cfg_attr(not(target_has_atomic = "ptr"), allow(dead_code))]
+#![cfg_attr(not(target_has_atomic = "ptr"), allow(dead_code, unused_imports))]
 
-/// Under the feature `checked`, returns the value. Without the feature, it is not even compiled.
-macro_rules! when_checked {
-    ($value:expr) => {
-        // The condition keeps what follows from being unreachable code.
-        #[cfg(feature = "checked")]
-        if true {
-            return $value;
-        }
-    };
-}
+// Each layer uses only those before it. The blank lines keep rustfmt from sorting them.
 
-mod advice;
-mod align;
-#[cfg(any(feature = "allocator-api2", feature = "allocator-api2-02"))]
-mod api2;
-mod cache;
-mod cell;
-#[cfg(feature = "checked")]
-mod checked;
-mod chunk;
-mod class;
-mod copy;
-mod error;
-#[cfg(feature = "critical-section")]
-mod firmware;
+mod base;
+
+mod platform;
+
+mod guard;
+
+mod memory;
+
 mod heap;
-mod histogram;
-mod locked;
-#[cfg(all(feature = "malloc", target_os = "none"))]
-mod malloc;
-mod pool;
-mod runs;
-mod shared;
-mod slabs;
-#[cfg(target_has_atomic = "ptr")]
-mod smp;
-mod source;
-mod spin;
-mod stats;
-#[cfg(target_has_atomic = "ptr")]
-pub mod tags;
-mod units;
 
-pub use crate::advice::{Advice, Contents, NoAdvice, PageAdvice, PurgePolicy, Refused};
-pub use crate::align::{align_down_size, align_up, align_up_size};
-#[cfg(any(feature = "allocator-api2", feature = "allocator-api2-02"))]
-pub use crate::api2::{HeapRef, PoolRef};
-pub use crate::cell::HeapCell;
-#[cfg(feature = "checked")]
-pub use crate::checked::{Misuse, MisuseHandler, MisuseKind, set_misuse_handler};
-pub use crate::error::{AllocError, Corruption, RegionError};
+mod front;
+
+mod layers;
+
+mod interop;
+
+pub use crate::base::{
+    AllocError, ChunkReport, Corruption, Histogram, Inspect, PageState, PageStats, PageStretch,
+    RegionError, Scale, ScaleError, Stats, TryStats, align_down_size, align_up, align_up_size,
+};
 #[cfg(feature = "critical-section")]
-pub use crate::firmware::{FirmwareHeap, LlffHeap, StaticHeap, TlsfHeap};
-pub use crate::heap::{ChunkReport, Heap, region_size_for};
-pub use crate::histogram::{Histogram, Scale, ScaleError};
-pub use crate::locked::LockedHeap;
-pub use crate::pool::{Pool, PoolSizes, PoolStats, SiteBytes, SiteTable, Trace, Untraced};
-pub use crate::shared::{Pinned, PressureHook, Purgeable};
+pub use crate::front::firmware::{FirmwareHeap, LlffHeap, StaticHeap, TlsfHeap};
+pub use crate::front::{HeapCell, LockedHeap, PressureHook};
+pub use crate::guard::CHECKED;
+#[cfg(feature = "checked")]
+pub use crate::guard::misuse::{Misuse, MisuseHandler, MisuseKind, set_misuse_handler};
+pub use crate::heap::{Heap, region_size_for};
+#[cfg(any(feature = "allocator-api2", feature = "allocator-api2-02"))]
+pub use crate::interop::api2::{HeapRef, PoolRef};
+pub use crate::layers::pool::{Pool, PoolSizes, PoolStats, SiteBytes, SiteTable, Trace, Untraced};
+pub use crate::memory::{Advice, Pinned, PurgePolicy, Purgeable};
+pub use crate::platform::{
+    ChunkSource, Contents, Grant, NoAdvice, NoSource, PageAdvice, Refused, Source, Spin,
+};
 #[cfg(target_has_atomic = "ptr")]
-pub use crate::smp::{CpuSlot, Cpus, SmpHeap};
-pub use crate::source::{ChunkSource, Grant, NoSource, Source};
-pub use crate::spin::Spin;
-pub use crate::stats::{PageState, PageStats, PageStretch, Stats, TryStats};
-
-/// Whether the feature `checked` is on. Any crate in a build can turn it on for all.
-pub const CHECKED: bool = cfg!(feature = "checked");
+pub use crate::{
+    front::smp::SmpHeap,
+    layers::tags,
+    platform::{CpuSlot, Cpus},
+};

@@ -1,14 +1,11 @@
 //! The methods that `linked_list_allocator`'s `Heap` has, with its meanings.
 
-use core::alloc::Layout;
 use core::mem::MaybeUninit;
-use core::ptr::NonNull;
 
-use super::{Counters, Heap};
-use crate::advice::{Advice, NoAdvice};
-use crate::cache::Cache;
-use crate::slabs::Slabs;
-use crate::units::{GRANULE, WORD, gap_to};
+use super::Heap;
+use crate::base::*;
+use crate::memory::Advice;
+use crate::platform::NoAdvice;
 
 impl Heap {
     /// A heap with no memory: every request fails until it is given some.
@@ -53,7 +50,7 @@ impl Heap {
 
 impl<A: Advice> Heap<A> {
     fn has_init_region(&self) -> bool {
-        self.runs.chunks().init_region().1 > 0
+        self.arena.engine.init_region().1 > 0
     }
 
     /// Gives the heap its `init` region: the one that [`extend`](Self::extend) lengthens.
@@ -76,18 +73,11 @@ impl<A: Advice> Heap<A> {
             "a heap needs at least two aligned words"
         );
         if self.has_init_region() {
-            (self.cache, self.slabs, self.counters) = (Cache::NONE, Slabs::NONE, Counters::NEW);
-            self.runs.reset();
-            #[cfg(feature = "checked")]
-            {
-                self.watch = crate::checked::Watch::NEW;
-            }
+            self.arena.reset();
         }
+        let (start, len) = (heap_bottom.wrapping_add(gap), heap_size - gap);
         // SAFETY: the caller's promise, and the heap now has no `init` region.
-        unsafe {
-            self.runs
-                .set_init_region(heap_bottom.wrapping_add(gap), heap_size - gap)
-        }
+        unsafe { self.arena.engine.set_init_region(start, len) }
     }
 
     /// Lengthens the `init` region by the `by` bytes at [`top`](Self::top). They merge with the
@@ -102,12 +92,10 @@ impl<A: Advice> Heap<A> {
     /// # Safety
     /// As for [`init`](Self::init), and the pointer given there must be valid for these bytes too.
     pub unsafe fn extend(&mut self, by: usize) {
-        #[cfg(feature = "checked")]
-        self.vet_lists();
         assert!(self.has_init_region(), "tried to extend an empty heap");
-        let (start, len) = self.runs.chunks().init_region();
+        let (start, len) = self.arena.engine.init_region();
         // SAFETY: the caller's promise.
-        unsafe { self.runs.set_init_region(start, len + by) }
+        unsafe { self.arena.engine.set_init_region(start, len + by) }
     }
 
     /// [`allocate`](Self::allocate), under the name that `linked_list_allocator` has for it. The
@@ -126,29 +114,29 @@ impl<A: Advice> Heap<A> {
 
     /// The start of the `init` region, aligned to a word; null if there is none.
     pub fn bottom(&self) -> *mut u8 {
-        self.runs.chunks().init_region().0
+        self.arena.engine.init_region().0
     }
 
     /// The end of the `init` region, where the next [`extend`](Self::extend) begins.
     pub fn top(&self) -> *mut u8 {
-        let (start, len) = self.runs.chunks().init_region();
+        let (start, len) = self.arena.engine.init_region();
         start.wrapping_add(len)
     }
 
     /// Bytes in all regions, metadata included. The `init` region counts in whole words.
     #[inline]
     pub fn size(&self) -> usize {
-        self.runs.chunks().total()
+        self.arena.engine.size()
     }
 
     /// Bytes charged for live blocks: each one's size, rounded up to two words.
     #[inline]
     pub fn used(&self) -> usize {
-        self.counters.live()
+        self.arena.used()
     }
 
     /// `size() - used()`. [`stats`](Self::stats) tells the metadata from the rest.
     pub fn free(&self) -> usize {
-        self.size().saturating_sub(self.used())
+        self.arena.unused()
     }
 }

@@ -1,47 +1,15 @@
-//! The heap: a cache in front of slabs and runs.
-//!
-//! This file is the public face and the fast path. All else is one call away, in `supply` and
-//! `release`.
-//!
-//! # Invariants
-//! - **Charged**: a block is charged its size in whole granules, whatever the heap's state. It is
-//!   exactly that long, unless it is marked as padded, and then it is as long as its class.
-//!
-//! Safe code can replace the heap inside a `LockedHeap` while its blocks live. So a block that is
-//! freed here may lie in no chunk, and then it is leaked.
+//! The heap for one owner. This file and `compat` are its entries, where a caller's pointers become
+//! owned values; `arena` makes the choices, and `report` says what came of them.
 
-mod batch;
-mod check;
-#[cfg(feature = "checked")]
-mod checked;
-mod chunks;
+mod arena;
 mod compat;
-mod counters;
-mod padded;
-mod page_map;
-mod pages;
-mod policy;
-mod release;
-mod resize;
-mod sourced;
-mod supply;
+pub(crate) mod report;
 
-use core::alloc::Layout;
-use core::fmt;
-use core::ptr::NonNull;
-
-pub use self::chunks::ChunkReport;
-use self::counters::Counters;
-pub(crate) use self::page_map::PageScan;
-pub(crate) use self::supply::Effort;
-use crate::advice::{Advice, Ledger, NoAdvice};
-use crate::cache::Cache;
-use crate::chunk::Origin;
-use crate::class::SizeClass;
-use crate::error::{AllocError, RegionError};
-use crate::runs::Runs;
-use crate::slabs::Slabs;
-use crate::stats::Stats;
+pub(crate) use self::arena::{Access, Arena, Attempt, Effort, Second, reallocate};
+use crate::base::*;
+use crate::guard::{CHECKED, Guard, Hooks};
+use crate::memory::{self, Advice, Block, PurgePolicy, Region, Unwiped, with_size};
+use crate::platform::NoAdvice;
 
 /// A heap for one owner. Put it behind [`LockedHeap`](crate::LockedHeap) to share it.
 ///
@@ -61,24 +29,15 @@ use crate::stats::Stats;
 /// # Ok::<(), runheap::AllocError>(())
 /// ```
 pub struct Heap<A: Advice = NoAdvice> {
-    cache: Cache,
-    counters: Counters,
-    slabs: Slabs,
-    runs: Runs<A>,
-    #[cfg(feature = "checked")]
-    watch: crate::checked::Watch,
+    pub(crate) arena: Arena<A>,
 }
 
-const _: () = assert!(size_of::<Heap>() <= 128 || cfg!(feature = "checked"));
-
-// SAFETY: the pointers lead only into regions that the heap owns, and to tables never written.
-unsafe impl<A: Advice + Send> Send for Heap<A> {}
+const _: () = assert!(size_of::<Heap>() <= 112 || CHECKED);
 
 /// A length of region that can serve `layout`, wherever it lies and whatever the heap holds.
 /// `None` if no region can be that long.
 pub fn region_size_for(layout: Layout) -> Option<usize> {
-    when_checked!(crate::checked::region_size_for(layout));
-    crate::runs::region_len_for(layout)
+    memory::region_len_for(layout)
 }
 
 impl Default for Heap {
@@ -91,12 +50,7 @@ impl<A: Advice> Heap<A> {
     /// A heap with no memory yet, that gives the idle pages of all its regions to `advice`.
     pub const fn with_advice(advice: A) -> Self {
         Self {
-            cache: Cache::NONE,
-            counters: Counters::NEW,
-            slabs: Slabs::NONE,
-            runs: Runs::new(advice),
-            #[cfg(feature = "checked")]
-            watch: crate::checked::Watch::NEW,
+            arena: Arena::new(advice),
         }
     }
 
@@ -110,10 +64,10 @@ impl<A: Advice> Heap<A> {
     /// long as it or any of its blocks is in use. They need not be initialised. The heap's advice,
     /// if it takes any, must govern them.
     pub unsafe fn add_region(&mut self, start: *mut u8, len: usize) -> Result<(), RegionError> {
-        #[cfg(feature = "checked")]
-        self.vet_lists();
         // SAFETY: the caller's promise.
-        unsafe { self.runs.add_chunk(start, len, Origin::Added, false) }
+        self.arena
+            .engine
+            .add(unsafe { Region::new(start, len, false) })
     }
 
     /// As [`add_region`](Self::add_region), for memory that is all zero. Zeroed requests then
@@ -129,15 +83,17 @@ impl<A: Advice> Heap<A> {
         start: *mut u8,
         len: usize,
     ) -> Result<(), RegionError> {
-        #[cfg(feature = "checked")]
-        self.vet_lists();
         // SAFETY: the caller's promise.
-        unsafe { self.runs.add_chunk(start, len, Origin::Added, true) }
+        self.arena
+            .engine
+            .add(unsafe { Region::new(start, len, true) })
     }
 
-    /// Whether [`add_region`](Self::add_region) could take these bytes, if they are enough.
-    pub(crate) fn admits(&self, start: *mut u8, len: usize) -> Result<(), RegionError> {
-        self.runs.admits(start, len)
+    /// Ends a call: reports any misuse that it came across.
+    #[inline(always)]
+    fn finish(&mut self, result: Tried<Block>) -> Result<NonNull<u8>, AllocError> {
+        Guard::report(self.arena.engine.take_finding());
+        result.map(Block::into_raw)
     }
 
     /// Allocates a block. A size of zero gets a real block, which must be freed like any other.
@@ -146,25 +102,8 @@ impl<A: Advice> Heap<A> {
     /// If there is no room even after cached blocks have gone back, or the platform refuses pages.
     #[inline]
     pub fn allocate(&mut self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
-        when_checked!(crate::checked::allocate(self, layout, false));
-        match self.allocate_cached(layout) {
-            Some(block) => Ok(block),
-            None => self.allocate_with(layout, Effort::Last),
-        }
-    }
-
-    /// The fast path of [`allocate`](Self::allocate).
-    #[cfg_attr(target_pointer_width = "64", inline)]
-    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
-    pub(crate) fn allocate_cached(&mut self, layout: Layout) -> Option<NonNull<u8>> {
-        let class = SizeClass::small(layout.size());
-        if !self.cache.serves_small(class) {
-            return None;
-        }
-        // SAFETY: the cache serves the class.
-        let block = unsafe { self.cache.pop(class, layout.align()) }?;
-        self.counters.allocated(class.small_len());
-        Some(block)
+        let result = self.arena.allocate(layout, Effort::Last);
+        self.finish(result)
     }
 
     /// Allocates a block of zeros. Pages that are known to be zero are not touched.
@@ -173,10 +112,22 @@ impl<A: Advice> Heap<A> {
     /// As for [`allocate`](Self::allocate).
     #[inline]
     pub fn allocate_zeroed(&mut self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
-        when_checked!(crate::checked::allocate(self, layout, true));
-        let block = self.allocate_unwiped(layout, Effort::Last)?;
-        // SAFETY: the block was allocated for this size.
-        Ok(unsafe { block.wipe(layout.size()) })
+        let result = self.arena.allocate_unwiped(layout, Effort::Last);
+        self.finish(result.map(Unwiped::wipe))
+    }
+
+    /// Allocates from what is at hand: it makes no advice call, and gives nothing back. This is
+    /// for code that the platform's own paging depends on.
+    ///
+    /// # Errors
+    /// If no cached block, and no free run with resident pages, fits.
+    pub fn allocate_resident(&mut self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+        let result = self
+            .arena
+            .allocate_resident(layout)
+            .ok_or(AllocError::NoRoom);
+        let result = result.inspect_err(|_| self.arena.count_failure());
+        self.finish(result)
     }
 
     /// Frees a block.
@@ -184,21 +135,11 @@ impl<A: Advice> Heap<A> {
     /// # Safety
     /// `block` must be a pointer that this heap returned and that has not been freed, and `layout`
     /// the one that it was allocated with, or last reallocated to.
-    #[cfg_attr(target_pointer_width = "64", inline)]
-    #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
+    #[inline]
     pub unsafe fn deallocate(&mut self, block: NonNull<u8>, layout: Layout) {
-        when_checked!(
-            // SAFETY: the caller's promise.
-            unsafe { crate::checked::deallocate(self, block, layout) }
-        );
-        let class = SizeClass::small(layout.size());
-        // SAFETY: the cache serves the class, and by *Charged* the block is long enough for it.
-        if self.cache.serves_small(class) && unsafe { self.cache.push(class, block) } {
-            self.counters.freed(class.small_len());
-        } else {
-            // SAFETY: the caller's promise.
-            unsafe { self.deallocate_uncached(block, layout.size()) }
-        }
+        // SAFETY: the caller's promise.
+        self.arena.free(unsafe { Block::from_raw(block, layout) });
+        Guard::report(self.arena.engine.take_finding());
     }
 
     /// Changes a block's size, in place if it can, and keeps its contents up to the lesser size.
@@ -208,7 +149,9 @@ impl<A: Advice> Heap<A> {
     /// As for [`allocate`](Self::allocate). The block is then unchanged, and still the caller's.
     ///
     /// # Safety
-    /// As for [`deallocate`](Self::deallocate). On success, only the returned pointer may be used.
+    /// `block` must be a pointer that this heap returned and that has not been freed, and `old` the
+    /// layout that it was allocated with, or last reallocated to. On success, only the returned
+    /// pointer may be used.
     #[inline]
     pub unsafe fn reallocate(
         &mut self,
@@ -216,66 +159,109 @@ impl<A: Advice> Heap<A> {
         old: Layout,
         new_size: usize,
     ) -> Result<NonNull<u8>, AllocError> {
-        when_checked!(
-            // SAFETY: the caller's promise.
-            unsafe { crate::checked::reallocate(self, block, old, new_size) }
-        );
+        let Some(new) = with_size(old, new_size) else {
+            self.arena.count_failure();
+            return Err(AllocError::NoRoom);
+        };
         // SAFETY: the caller's promise.
-        unsafe {
-            match self.reallocate_cached(block, old, new_size) {
-                Some(moved) => Ok(moved),
-                None => self.reallocate_with(block, old, new_size, Effort::Last),
-            }
-        }
+        let result = reallocate(&mut self.arena, unsafe { Block::from_raw(block, old) }, new);
+        self.finish(result)
+    }
+
+    /// Gives back cached blocks, then makes every dirty page volatile. Returns the bytes made
+    /// volatile, which is zero in a heap that takes no advice.
+    ///
+    /// Its time grows with the heap. [`decay`](Self::decay) takes bounded steps.
+    pub fn purge(&mut self) -> usize {
+        self.arena.purge()
+    }
+
+    /// One bounded step of decay, for a timer to call about once a second. Returns the bytes made
+    /// volatile.
+    ///
+    /// Pages that have stayed dirty since the step before go back, and the threshold sinks toward
+    /// what the heap has lately needed. If nothing was allocated since, cached blocks go back too.
+    /// A step covers 512 MiB, so a larger heap takes several to go round.
+    pub fn decay(&mut self) -> usize {
+        self.arena.decay()
+    }
+
+    /// Sets when pages go back without being asked, from the next free on. It means nothing in a
+    /// heap that takes no advice.
+    pub fn set_purge_policy(&mut self, policy: PurgePolicy) {
+        self.arena.set_purge_policy(policy);
+    }
+
+    /// The advice that the heap was made with.
+    pub fn advice(&self) -> &A {
+        self.arena.engine.advice()
     }
 
     /// Whether `block` lies in one of the heap's regions.
     #[inline]
     pub fn owns(&self, block: NonNull<u8>) -> bool {
-        self.runs.chunks().find(block.addr().get()).is_some()
-    }
-
-    #[cold]
-    pub(crate) fn count_failure(&mut self) {
-        self.counters.failures = self.counters.failures.saturating_add(1);
+        self.arena.engine.owns(block.addr().get())
     }
 
     /// The heap's statistics. The time that this takes grows only with the number of regions.
     pub fn stats(&self) -> Stats {
-        let mut stats = Stats {
-            total_bytes: self.size(),
-            live_bytes: self.used(),
-            peak_live_bytes: self.counters.peak,
-            live_blocks: self
-                .counters
-                .allocations
-                .wrapping_sub(self.counters.deallocations),
-            allocations: self.counters.allocations,
-            deallocations: self.counters.deallocations,
-            failures: self.counters.failures.into(),
-            pages: self.runs.ledger().map(Ledger::stats).unwrap_or_default(),
-            ..Stats::default()
-        };
-        let mut span = 0;
-        for chunk in self.runs.chunks().iter() {
-            span += chunk.span();
-            stats.regions += 1;
-            stats.source_chunks += usize::from(chunk.origin() == Origin::Sourced);
-        }
-        let tables = self.cache.table().map_or(0, |(_, len)| len) + self.slabs.metadata_bytes();
-        stats.metadata_bytes = stats.total_bytes - span + tables;
-        stats.free_bytes = (span - tables).saturating_sub(stats.live_bytes);
-        when_checked!(self.with_guards(stats));
-        stats.largest_free_bytes = self.runs.longest();
-        stats
+        report::stats(&self.arena)
+    }
+
+    /// Audits every invariant, in time that grows with the part of the heap that has been used.
+    ///
+    /// It reads no live block and no volatile page, and follows no link of a free run or a slab
+    /// until it knows where that leads.
+    ///
+    /// # Errors
+    /// The first invariant that is found broken.
+    pub fn check(&self) -> Result<(), Corruption> {
+        report::audit(&self.arena)
+    }
+
+    /// A report on each chunk, from the lowest up, with its free runs counted on `scale`, which is
+    /// usually [`Scale::RUNS`]. Each takes time in proportion to the heap's free runs.
+    pub fn chunks(&self, scale: Scale) -> impl Iterator<Item = ChunkReport> {
+        report::chunks(&self.arena, scale)
+    }
+
+    /// The state of every page of every chunk, from the lowest address up. It allocates nothing.
+    /// Each 2 MiB takes time in proportion to the heap's free runs.
+    ///
+    /// ```
+    /// use core::alloc::Layout;
+    /// use runheap::{Heap, PageState};
+    ///
+    /// let mut heap = Heap::from_slice(Box::leak(Box::new_uninit_slice(1 << 20)));
+    /// heap.allocate(Layout::new::<[u8; 100_000]>())?;
+    /// let used = heap.page_map().find(|stretch| stretch.state == PageState::Blocks);
+    /// assert!(used.is_some_and(|stretch| stretch.pages >= 25));
+    /// # Ok::<(), runheap::AllocError>(())
+    /// ```
+    pub fn page_map(&self) -> impl Iterator<Item = PageStretch> {
+        report::page_map(&self.arena)
+    }
+}
+
+inspect!([A: Advice] Heap<A>, identity);
+
+impl<A: Advice> TryStats for Heap<A> {
+    fn try_stats(&self) -> Option<Stats> {
+        Some(self.stats())
     }
 }
 
 impl<A: Advice> fmt::Debug for Heap<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Heap")
-            .field("size", &self.size())
-            .field("used", &self.used())
-            .finish_non_exhaustive()
+        describe(f, "Heap", Some([self.size(), self.used()]))
     }
+}
+
+/// The `Debug` form of a heap, which has no figures if it is locked.
+pub(crate) fn describe(f: &mut fmt::Formatter, name: &str, of: Option<[usize; 2]>) -> fmt::Result {
+    let mut out = f.debug_struct(name);
+    if let Some([size, used]) = of {
+        out.field("size", &size).field("used", &used);
+    }
+    out.finish_non_exhaustive()
 }

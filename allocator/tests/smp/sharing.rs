@@ -32,9 +32,7 @@ fn a_heap_that_keeps_running_out_stays_whole() {
         let machine = Machine::new(MockCpus::with_calls(), &[bytes]);
         let failures = swap_blocks(&*machine, 4, 5000, |_, _| ());
         assert!(failures > 0);
-        // A checked heap also counts a `realloc` that succeeds only by emptying the quarantine.
-        let counted = machine.stats().failures as usize;
-        assert!(counted == failures || runheap::CHECKED && counted > failures);
+        assert_eq!(machine.stats().failures, failures as u64);
         assert_empty(&machine);
     }
 }

@@ -1,12 +1,13 @@
 //! A Unix program's global allocator.
 
 use core::alloc::{GlobalAlloc, Layout};
-use core::ptr;
+use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use runheap::{
-    ChunkReport, Corruption, CpuSlot, Cpus, PurgePolicy, Scale, SmpHeap, Stats, TryStats,
+    ChunkReport, Corruption, CpuSlot, Cpus, Inspect, PageStretch, PurgePolicy, Scale, SmpHeap,
+    Stats, TryStats,
 };
 
 use super::exit::OnExit;
@@ -160,6 +161,26 @@ impl HostedHeap {
         heap().stats()
     }
 
+    /// Bytes charged for live blocks, and for those in other threads' caches.
+    pub fn used(&self) -> usize {
+        heap().used()
+    }
+
+    /// Bytes of address space that the heap has mapped, less [`used`](Self::used).
+    pub fn free(&self) -> usize {
+        heap().free()
+    }
+
+    /// Whether `block` lies in memory that the heap has mapped.
+    pub fn owns(&self, block: NonNull<u8>) -> bool {
+        heap().owns(block)
+    }
+
+    /// The state of every page: see [`SmpHeap::page_map`].
+    pub fn page_map(&self) -> impl Iterator<Item = PageStretch> + use<> {
+        heap().page_map()
+    }
+
     /// A report on each chunk: see [`SmpHeap::chunks`].
     pub fn chunks(&self, scale: Scale) -> impl Iterator<Item = ChunkReport> + use<> {
         heap().chunks(scale)
@@ -171,6 +192,24 @@ impl HostedHeap {
     /// The first invariant that is found broken.
     pub fn check(&self) -> Result<(), Corruption> {
         heap().check()
+    }
+}
+
+impl Inspect for HostedHeap {
+    fn stats(&self) -> Stats {
+        self.stats()
+    }
+
+    fn check(&self) -> Result<(), Corruption> {
+        self.check()
+    }
+
+    fn chunks(&self, scale: Scale) -> impl Iterator<Item = ChunkReport> {
+        self.chunks(scale)
+    }
+
+    fn page_map(&self) -> impl Iterator<Item = PageStretch> {
+        self.page_map()
     }
 }
 

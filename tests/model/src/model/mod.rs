@@ -247,9 +247,6 @@ impl<S: Subject> Model<S> {
                 old.assert_contents_at(old.start, old.layout.size());
                 self.shadow.insert(old.start, old.layout);
                 self.counts.failures += 1;
-                if new.is_err() {
-                    self.excuse_a_miscounted_failure();
-                }
                 if let Ok(new) = new {
                     self.audit_failure(new);
                 }
@@ -262,18 +259,7 @@ impl<S: Subject> Model<S> {
             if start != old.start {
                 self.counts
                     .moved(self.shadow.live_bytes() + old.addresses().len());
-            } else if size > old.layout.size() {
-                self.excuse_a_miscounted_failure();
             }
-        }
-    }
-
-    /// A checked heap counts no failure for a `realloc` whose size makes no layout, and counts one
-    /// for a `realloc` that grows in place only once the quarantine has been emptied.
-    fn excuse_a_miscounted_failure(&mut self) {
-        let counted = self.subject().stats().failures;
-        if runheap::CHECKED && counted.abs_diff(self.counts.failures) == 1 {
-            self.counts.failures = counted;
         }
     }
 

@@ -1,0 +1,307 @@
+//! One heap behind one lock.
+
+use core::cell::UnsafeCell;
+use core::ops::Deref;
+
+use lock_api::{Mutex, MutexGuard, RawMutex};
+
+use super::methods::{or_null, shared_methods, view_methods};
+use super::shared::{self, Chores, Shared, State};
+use crate::base::*;
+use crate::heap::{Access, Arena, Attempt, Effort, Heap, Second, describe, reallocate, report};
+use crate::memory::{Advice, Block, Region, with_size};
+use crate::platform::{ChunkSource, NoAdvice, NoSource, Source, Spin};
+
+/// A longer copy is made with the lock released.
+const LOCKED_COPY: usize = 4 * SMALL_MAX;
+
+/// A [`Heap`] behind any `lock_api` mutex: a `#[global_allocator]`.
+///
+/// ```
+/// use core::mem::MaybeUninit;
+/// use runheap::LockedHeap;
+///
+/// # const _: &str = stringify! {
+/// #[global_allocator]
+/// # };
+/// static HEAP: LockedHeap = LockedHeap::empty();
+/// static mut MEMORY: [MaybeUninit<u8>; 1 << 16] = [MaybeUninit::uninit(); 1 << 16];
+///
+/// // SAFETY: this runs once, and nothing else uses `MEMORY`.
+/// unsafe { HEAP.lock().init((&raw mut MEMORY).cast(), 1 << 16) };
+/// assert_eq!(HEAP.lock().used(), 0);
+/// ```
+///
+/// Without a source it dereferences to its mutex, so `lock()` gives the whole of `Heap`. With one
+/// it does not, since a heap that was swapped out would take the source's chunks with it.
+///
+/// If the heap is replaced through the lock, a block of the old one that is freed to the new one is
+/// leaked or reused. Neither heap may lie in a block of the other: that corrupts the outer one.
+pub struct LockedHeap<R = Spin, A: Advice = NoAdvice, S = NoSource> {
+    heap: Mutex<R, Heap<A>>,
+    /// Guarded by the lock of `heap`.
+    state: UnsafeCell<State>,
+    source: S,
+}
+
+// SAFETY: `state` is `Send` and is used only under the lock, as the heap is.
+unsafe impl<R: Sync + RawMutex, A: Advice + Send, S: Sync> Sync for LockedHeap<R, A, S> {}
+
+#[cfg(target_has_atomic = "8")]
+impl LockedHeap {
+    /// A heap with no memory: every request fails until it is given some.
+    pub const fn empty() -> Self {
+        Self::with_advice(NoAdvice)
+    }
+
+    /// A heap over one region.
+    ///
+    /// # Panics
+    /// As [`Heap::init`] does.
+    ///
+    /// # Safety
+    /// As for `Heap::init`.
+    pub unsafe fn new(heap_bottom: *mut u8, heap_size: usize) -> Self {
+        let heap = Self::empty();
+        // SAFETY: the caller's promise.
+        unsafe { heap.lock().init(heap_bottom, heap_size) };
+        heap
+    }
+}
+
+impl<R: RawMutex> Default for LockedHeap<R> {
+    fn default() -> Self {
+        Self::with_lock()
+    }
+}
+
+impl<R: RawMutex> LockedHeap<R> {
+    /// A heap with no memory yet, behind a lock of the type `R`.
+    pub const fn with_lock() -> Self {
+        Self::with_advice(NoAdvice)
+    }
+}
+
+impl<R: RawMutex, A: Advice> LockedHeap<R, A> {
+    /// A heap with no memory yet, that gives the idle pages of its regions to `advice`.
+    pub const fn with_advice(advice: A) -> Self {
+        // SAFETY: there is no source to grant anything.
+        unsafe { Self::with_parts(advice, NoSource) }
+    }
+}
+
+impl<R: RawMutex, S: Source> LockedHeap<R, NoAdvice, S> {
+    /// A heap with no memory yet, that grows from `source`. Dropping it releases no chunks.
+    pub const fn with_source(source: S) -> Self {
+        // SAFETY: there is no advice to give.
+        unsafe { Self::with_parts(NoAdvice, source) }
+    }
+}
+
+impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
+    /// A heap with no memory yet, that gives idle pages to `advice` and grows from `source`.
+    /// Dropping it releases no chunks.
+    ///
+    /// # Safety
+    /// The advice must govern all memory that the source grants.
+    pub const unsafe fn with_parts(advice: A, source: S) -> Self {
+        Self {
+            heap: Mutex::new(Heap::with_advice(advice)),
+            state: UnsafeCell::new(State::new()),
+            source,
+        }
+    }
+
+    fn add(&self, region: Region) -> Result<(), RegionError> {
+        self.with_home(|arena| arena.engine.add(region))
+    }
+
+    #[inline]
+    fn allocate_block(&self, layout: Layout) -> Tried<Block> {
+        let mut heap = self.heap.lock();
+        let cached = heap.arena.allocate_cached(layout);
+        cached.map_or_else(|| self.allocate_slow(heap, layout), Ok)
+    }
+
+    /// [`allocate_slow`](Self::allocate_slow) in the form that `alloc` can jump to.
+    #[cfg_attr(target_pointer_width = "64", inline(never))]
+    fn alloc_slow(&self, heap: Held<'_, R, A>, layout: Layout) -> *mut u8 {
+        or_null(self.allocate_slow(heap, layout))
+    }
+
+    #[inline]
+    fn allocate_slow(&self, heap: Held<'_, R, A>, layout: Layout) -> Tried<Block> {
+        let attempt = |arena: &mut Arena<A>, effort| arena.allocate_slow(layout, effort);
+        self.supply(heap, layout, attempt)
+    }
+
+    fn take_resident(&self, layout: Layout) -> Option<Block> {
+        self.with_home(|arena| arena.allocate_resident(layout))
+    }
+
+    view_methods!(one arena);
+    shared_methods!();
+
+    /// Runs `f` under the lock that is held, and again after each way of making room.
+    #[inline]
+    fn supply<T>(&self, mut heap: Held<R, A>, new: Layout, mut f: impl Attempt<A, T>) -> Tried<T> {
+        let first = f(&mut heap.arena, Effort::Usual);
+        self.unlock(heap);
+        first.or_else(|error| shared::make_room(self, new, error, f))
+    }
+
+    #[inline]
+    fn unlock(&self, mut heap: Held<'_, R, A>) {
+        let mut chores = Chores::default();
+        chores.collect(self, &mut heap.arena);
+        drop(heap);
+        chores.run(self);
+    }
+}
+
+type Held<'a, R, A> = MutexGuard<'a, R, Heap<A>>;
+
+/// One `realloc`, which keeps the lock from step to step for as long as they are short.
+struct Resizing<'a, R: RawMutex, A: Advice, S>(&'a LockedHeap<R, A, S>, Option<Held<'a, R, A>>);
+
+impl<R: RawMutex, A: Advice, S: Source> Resizing<'_, R, A, S> {
+    #[inline(always)]
+    fn arena(&mut self) -> &mut Arena<A> {
+        &mut self.1.get_or_insert_with(|| self.0.heap.lock()).arena
+    }
+
+    #[inline(always)]
+    fn unlock(&mut self) {
+        if let Some(heap) = self.1.take() {
+            self.0.unlock(heap);
+        }
+    }
+}
+
+impl<R: RawMutex, A: Advice, S: Source> Access for Resizing<'_, R, A, S> {
+    #[inline(always)]
+    fn resize(&mut self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool> {
+        self.arena().resize(block, new, insist)
+    }
+
+    #[inline(always)]
+    fn allocate_bounded(&mut self, layout: Layout) -> Tried<Block> {
+        self.arena().allocate_bounded(layout)
+    }
+
+    #[cold]
+    fn regrow(&mut self, block: &mut Block, new: Layout, error: AllocError) -> Tried<Second> {
+        self.unlock();
+        let attempt = |arena: &mut Arena<A>, effort| arena.regrow(block, new, effort);
+        shared::make_room(self.0, new, error, attempt)
+    }
+
+    #[inline(always)]
+    fn move_block(&mut self, from: Block, mut to: Block) -> Block {
+        if !COMPACT && from.size().min(to.size()) > LOCKED_COPY {
+            self.unlock();
+        }
+        to.copy_from(&from);
+        self.arena().free(from);
+        to
+    }
+}
+
+// SAFETY: there is one state, and the arena wipes a block of the layout.
+unsafe impl<R: RawMutex, A: Advice, S: Source> Shared for LockedHeap<R, A, S> {
+    type Advice = A;
+
+    const IS_ONE_ARENA: bool = true;
+
+    #[inline]
+    fn source(&self) -> Option<&dyn ChunkSource> {
+        self.source.get()
+    }
+
+    fn with_state<T>(&self, f: impl FnOnce(&mut State) -> T) -> T {
+        let _lock = self.heap.lock();
+        // SAFETY: the lock is held, and guards the state.
+        f(unsafe { &mut *self.state.get() })
+    }
+
+    fn with_home<T>(&self, f: impl FnOnce(&mut Arena<A>) -> T) -> T {
+        f(&mut self.heap.lock().arena)
+    }
+
+    fn find_in_arenas<T>(&self, f: impl FnMut(&mut Arena<A>) -> Option<T>) -> Option<T> {
+        self.with_home(f)
+    }
+
+    #[inline]
+    fn allocate_zeroed(&self, layout: Layout) -> Tried<Block> {
+        let attempt = |arena: &mut Arena<A>, effort| arena.allocate_unwiped(layout, effort);
+        Ok(self.supply(self.heap.lock(), layout, attempt)?.wipe())
+    }
+
+    #[inline]
+    fn free_block(&self, block: Block) {
+        let mut heap = self.heap.lock();
+        heap.arena.free(block);
+        self.unlock(heap);
+    }
+}
+
+inspect!([R: RawMutex, A: Advice, S: Source] LockedHeap<R, A, S>, identity);
+
+impl<R: RawMutex, A: Advice, S> TryStats for LockedHeap<R, A, S> {
+    fn try_stats(&self) -> Option<Stats> {
+        briefly(|| self.heap.try_lock()).map(|heap| heap.stats())
+    }
+}
+
+impl<R, A: Advice> Deref for LockedHeap<R, A, NoSource> {
+    type Target = Mutex<R, Heap<A>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.heap
+    }
+}
+
+impl<R: RawMutex, A: Advice, S> fmt::Debug for LockedHeap<R, A, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Formatting may allocate, so the lock is released first.
+        let sizes = self.heap.try_lock().map(|heap| [heap.size(), heap.used()]);
+        describe(f, "LockedHeap", sizes)
+    }
+}
+
+// SAFETY: the heap hands out each block once, as long and as aligned as asked, and never unwinds.
+unsafe impl<R: RawMutex, A: Advice, S: Source> GlobalAlloc for LockedHeap<R, A, S> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let mut heap = self.heap.lock();
+        match heap.arena.allocate_cached(layout) {
+            Some(block) => block.into_raw().as_ptr(),
+            None => self.alloc_slow(heap, layout),
+        }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        or_null(Shared::allocate_zeroed(self, layout))
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        self.free_block(unsafe { Block::from_raw(NonNull::new_unchecked(block), layout) });
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        let Some(new) = with_size(layout, new_size) else {
+            return ptr::null_mut();
+        };
+        // SAFETY: the caller's promise.
+        let block = unsafe { Block::from_raw(NonNull::new_unchecked(block), layout) };
+        let mut resizing = Resizing(self, None);
+        let result = reallocate(&mut resizing, block, new);
+        resizing.unlock();
+        or_null(result)
+    }
+}

@@ -1,0 +1,183 @@
+//! What the heaps with locks have in common: growing, reclaiming, and giving memory back.
+
+mod callouts;
+mod pressure;
+mod source;
+
+pub(super) use self::callouts::Callouts;
+pub(super) use self::pressure::make_room;
+pub(super) use self::source::release_empty_chunks;
+use crate::base::*;
+use crate::guard::{CHECKED, Finding, Guard, Hooks};
+use crate::heap::Arena;
+use crate::heap::report::View;
+use crate::memory::purgeable::{Owner, Unpinned};
+use crate::memory::{Advice, Block, Spare};
+use crate::platform::ChunkSource;
+
+/// Called before a request fails, with its layout, and with no lock held. It frees what it can
+/// spare, and returns whether it freed anything.
+pub type PressureHook = fn(Layout) -> bool;
+
+/// What a shared heap keeps beside its arenas, under a lock.
+pub(crate) struct State {
+    pub(super) hook: Option<PressureHook>,
+    /// Set once there is a hook or a purgeable buffer, so other programs carry no code for them.
+    reclaim: Option<pressure::Reclaim>,
+    pub(super) callouts: Callouts,
+    unpinned: Unpinned,
+    /// A block of the source's `reserve_bytes`.
+    reserve: Option<Block>,
+}
+
+impl State {
+    pub(super) const fn new() -> Self {
+        Self {
+            hook: None,
+            reclaim: None,
+            callouts: Callouts::new(),
+            unpinned: Unpinned::EMPTY,
+            reserve: None,
+        }
+    }
+}
+
+/// Which CPUs' caches to drain.
+pub(crate) enum Reach {
+    /// The caller's, if it has not allocated since it was last asked.
+    Idle,
+    /// The caller's now, and the others' when they next free.
+    Here,
+    /// All that can be reached now.
+    Everywhere,
+}
+
+/// One or more arenas behind locks. No method is called with a lock held.
+///
+/// # Safety
+/// `with_state` must give the same state each time, and `allocate_zeroed` a block of zeros that has
+/// the layout.
+pub(crate) unsafe trait Shared: Sized {
+    type Advice: Advice;
+
+    const IS_ONE_ARENA: bool;
+
+    fn source(&self) -> Option<&dyn ChunkSource>;
+
+    fn with_state<T>(&self, f: impl FnOnce(&mut State) -> T) -> T;
+
+    /// Locks the arena that the caller allocates from, which is the one that grows for it.
+    fn with_home<T>(&self, f: impl FnOnce(&mut Arena<Self::Advice>) -> T) -> T;
+
+    /// Locks each arena in turn, until `f` gives a value.
+    fn find_in_arenas<T>(&self, f: impl FnMut(&mut Arena<Self::Advice>) -> Option<T>) -> Option<T>;
+
+    fn for_each_arena(&self, mut f: impl FnMut(&mut Arena<Self::Advice>)) {
+        self.find_in_arenas(|arena| {
+            f(arena);
+            None::<()>
+        });
+    }
+
+    /// Gives back what is cached in front of the arenas.
+    fn drain_front(&self, _: Reach) {}
+
+    fn allocate_zeroed(&self, layout: Layout) -> Tried<Block>;
+
+    fn free_block(&self, block: Block);
+}
+
+impl<H: Shared> View for H {
+    type Advice = H::Advice;
+
+    const STEP: usize = 16_384;
+
+    fn look<T>(&self, mut f: impl FnMut(&Arena<H::Advice>) -> Option<T>) -> Option<T> {
+        self.find_in_arenas(|arena| f(arena))
+    }
+}
+
+// SAFETY: `Shared` promises the same.
+unsafe impl<H: Shared + Sync> Owner for H {
+    fn with_ring(&self, f: &mut dyn FnMut(&mut Unpinned)) {
+        self.with_state(|state| f(&mut state.unpinned));
+    }
+
+    fn allocate_zeroed(&self, layout: Layout) -> Tried<Block> {
+        Shared::allocate_zeroed(self, layout)
+    }
+
+    fn free(&self, block: Block) {
+        self.free_block(block);
+    }
+}
+
+/// What a call finds to do under a lock, and must do with none.
+#[derive(Default)]
+#[must_use]
+pub(super) struct Chores {
+    has_surplus_chunk: bool,
+    finding: Option<Finding>,
+}
+
+impl Chores {
+    #[inline(always)]
+    pub(super) fn collect<H: Shared>(&mut self, heap: &H, arena: &mut Arena<H::Advice>) {
+        self.has_surplus_chunk |=
+            heap.source().is_some() && arena.engine.has_empty_chunk(Spare::Keep);
+        self.finding = self.finding.or_else(|| arena.engine.take_finding());
+    }
+
+    #[inline(always)]
+    pub(super) fn run(self, heap: &impl Shared) {
+        if self.has_surplus_chunk {
+            release_empty_chunks(heap, Spare::Keep);
+        }
+        Guard::report(self.finding);
+    }
+}
+
+/// Reports a misuse that any arena has come across, after a call that may have been in them all.
+pub(super) fn report_findings(heap: &impl Shared) {
+    if CHECKED {
+        Guard::report(heap.find_in_arenas(|arena| arena.engine.take_finding()));
+    }
+}
+
+pub(super) fn allow_reclaim(heap: &impl Shared) {
+    heap.with_state(|state| state.reclaim = Some(pressure::reclaim));
+}
+
+/// Gives back all that can go now, and returns its bytes.
+pub(super) fn purge(heap: &impl Shared) -> usize {
+    // Draining may cross the threshold, and what goes back then counts too.
+    let mut bytes = 0usize;
+    heap.for_each_arena(|arena| bytes = bytes.wrapping_sub(arena.purged_bytes()));
+    heap.drain_front(Reach::Everywhere);
+    heap.for_each_arena(|arena| {
+        arena.purge();
+        bytes = bytes.wrapping_add(arena.purged_bytes());
+    });
+    bytes + release_empty_chunks(heap, Spare::Release)
+}
+
+/// Takes one step of decay in each arena, and returns the bytes that went back.
+pub(super) fn decay(heap: &impl Shared) -> usize {
+    heap.drain_front(Reach::Idle);
+    let mut bytes = 0;
+    heap.for_each_arena(|arena| bytes += arena.decay());
+    bytes + release_empty_chunks(heap, Spare::Keep)
+}
+
+/// Takes unpinned buffers, the least recently used first, until they come to `bytes` or there are
+/// none. Returns what they came to.
+pub(super) fn evict(heap: &impl Shared, bytes: usize) -> usize {
+    let mut taken = 0;
+    while taken < bytes
+        && let Some((block, len)) = heap.with_state(|state| state.unpinned.take_oldest())
+    {
+        heap.free_block(block);
+        taken += len;
+    }
+    taken
+}

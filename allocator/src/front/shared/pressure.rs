@@ -1,0 +1,144 @@
+//! The slow path of a shared heap: what it does, with no lock held, when a request does not fit.
+#![forbid(unsafe_code)]
+
+use core::cell::Cell;
+
+use self::Step::*;
+use super::callouts::{Callee, call_out};
+use super::source::{grow, release_empty_chunks};
+use super::{PressureHook, Reach, Shared, State, report_findings};
+use crate::base::*;
+use crate::heap::{Arena, Attempt, Effort, region_size_for};
+use crate::memory::{Block, Sealed as _, Spare};
+
+/// The most times that one request calls the hook.
+const HOOK_CALLS: usize = 8;
+
+/// A way to make room. The request is tried again after each.
+#[derive(Clone, Copy)]
+enum Step {
+    Grow,
+    /// Try the arenas that are not the caller's home.
+    AskOthers,
+    /// Give back all that is cached, by CPUs and by arenas.
+    EmptyCaches,
+    /// The platform may be short of memory that the heap holds idle. Give that back, and ask again.
+    Recycle,
+}
+
+/// What is tried before a request fails, in order. Then, for as long as a purgeable buffer can be
+/// taken or the kernel's hook frees something, the last two are tried again.
+const STEPS: [Step; 4] = [Grow, AskOthers, EmptyCaches, Recycle];
+
+/// Makes room for `layout` in ever more costly ways, and runs `attempt` after each. A first attempt
+/// has failed with `error`.
+#[cold]
+pub(crate) fn make_room<H: Shared, T>(
+    heap: &H,
+    layout: Layout,
+    error: AllocError,
+    mut attempt: impl Attempt<H::Advice, T>,
+) -> Tried<T> {
+    // Buffers are not thrown away for a request that is hopeless. But what they leave empty goes
+    // back to a source, which may then grant any length.
+    let has_source = heap.source().is_some();
+    let could_fit = Cell::new(has_source && region_size_for(layout).is_some());
+    let (error, mut steps, mut hook_calls) = (Cell::new(error), &STEPS[..], 0);
+    let mut try_in = |arena: &mut Arena<H::Advice>, effort| {
+        could_fit.set(could_fit.get() || layout.size() < arena.engine.size());
+        let result = attempt(arena, effort);
+        if let (Err(AllocError::PagesRefused), Effort::Utmost) = (&result, effort) {
+            error.set(AllocError::PagesRefused);
+        }
+        result.ok()
+    };
+    let done = loop {
+        let has_reclaimed = steps.len() < STEPS.len();
+        let done = steps.iter().find_map(|step| {
+            let is_refused = H::Advice::IS_TAKEN && error.get() == AllocError::PagesRefused;
+            let effort = match step {
+                Grow if !is_refused => return grow(heap, layout, &mut try_in),
+                AskOthers if !H::IS_ONE_ARENA => Effort::Usual,
+                EmptyCaches => {
+                    heap.drain_front(Reach::Here);
+                    Effort::Utmost
+                }
+                Recycle
+                    if (has_source || is_refused) && (give_back_idle(heap) || has_reclaimed) =>
+                {
+                    match grow(heap, layout, &mut try_in) {
+                        None => Effort::Utmost,
+                        done => return done,
+                    }
+                }
+                Grow | AskOthers | Recycle => return None,
+            };
+            heap.find_in_arenas(|arena| try_in(arena, effort))
+        });
+        let reclaim = done.is_none().then(|| heap.with_state(|it| it.reclaim));
+        let Some(Some(reclaim)) = reclaim else {
+            break done;
+        };
+        let caller = heap.source().map_or(0, |source| source.caller());
+        let need = (layout, could_fit.get(), caller);
+        match reclaim(&|f| heap.with_state(f), &need, &mut hook_calls) {
+            Reclaimed::Buffer(block) => heap.free_block(block),
+            Reclaimed::ByHook => {}
+            // There may be nothing to take because other threads have freed it all meanwhile.
+            Reclaimed::Nothing => break heap.find_in_arenas(|it| try_in(it, Effort::Utmost)),
+        }
+        steps = &STEPS[2..];
+    };
+    if done.is_none() {
+        heap.with_home(Arena::count_failure);
+    }
+    release_empty_chunks(heap, Spare::Keep);
+    report_findings(heap);
+    done.ok_or(error.get())
+}
+
+/// Gives back dirty pages and every empty chunk, and returns whether there were any. Unlike
+/// `purge`, it waits for no other CPU.
+fn give_back_idle(heap: &impl Shared) -> bool {
+    let mut any = false;
+    // A chunk counts even if it has no dirty page: the source may be short of addresses.
+    heap.for_each_arena(|it| any |= (it.purge() > 0) | it.engine.has_empty_chunk(Spare::Release));
+    release_empty_chunks(heap, Spare::Release);
+    any
+}
+
+pub(super) enum Reclaimed {
+    Buffer(Block),
+    ByHook,
+    Nothing,
+}
+
+/// The request, whether it could fit, and who makes it.
+type Need = (Layout, bool, usize);
+type WithState<'a> = &'a dyn Fn(&mut dyn FnMut(&mut State));
+pub(super) type Reclaim = fn(WithState<'_>, &Need, &mut usize) -> Reclaimed;
+
+/// Takes one purgeable buffer, or else calls the hook.
+pub(super) fn reclaim(with_state: WithState<'_>, need: &Need, hook_calls: &mut usize) -> Reclaimed {
+    let (&(layout, could_fit, caller), mut buffer, mut hook) = (need, None, None);
+    with_state(&mut |state| {
+        buffer = could_fit.then(|| state.unpinned.take_oldest()).flatten();
+        hook = state.hook;
+    });
+    if let Some((block, _)) = buffer {
+        return Reclaimed::Buffer(block);
+    }
+    *hook_calls += 1;
+    let with_list = |f: &mut dyn FnMut(&_)| with_state(&mut |state| f(&state.callouts));
+    let key = (Callee::Hook, caller);
+    let call = |hook| call_out(&with_list, key, || call_hook(&hook, &layout));
+    match hook.filter(|_| *hook_calls <= HOOK_CALLS).and_then(call) {
+        Some(true) => Reclaimed::ByHook,
+        _ => Reclaimed::Nothing,
+    }
+}
+
+/// The hook is safe code, and may panic. A global allocator must not unwind, so this ABI aborts.
+extern "C" fn call_hook(hook: &PressureHook, layout: &Layout) -> bool {
+    hook(*layout)
+}

@@ -1,0 +1,177 @@
+//! Whole requests that miss a CPU's cache: they may mask and unmask many times.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::exchange::{Cpu, Way};
+use super::local::Local;
+use super::{SmpHeap, rounded};
+use crate::base::*;
+use crate::front::methods::or_null;
+use crate::front::shared::{self, Chores, Reach, Shared, State};
+use crate::guard::{Guard, Hooks};
+use crate::heap::{Access, Arena, Attempt, Effort, Second};
+use crate::memory::{Advice, Block, Unwiped};
+use crate::platform::{ChunkSource, Cpus, Source};
+
+impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
+    /// Runs `f` as this CPU, whose state is a blank one if it has no slot.
+    #[inline]
+    pub(super) fn as_cpu<T>(
+        &self,
+        chores: Option<&mut Chores>,
+        f: impl FnOnce(Cpu<'_, C, A, S>) -> T,
+    ) -> T {
+        self.with_local(|local| {
+            let mut blank = None;
+            let local = local.unwrap_or_else(|| blank.insert(Local::OFFLINE));
+            let way = Way { heap: self, chores };
+            f(Cpu { way, local })
+        })
+    }
+
+    /// The same, and then does the chores, with interrupts as they were.
+    #[inline]
+    pub(super) fn work<T>(&self, f: impl FnOnce(Cpu<'_, C, A, S>) -> T) -> T {
+        let mut chores = Chores::default();
+        let result = self.as_cpu(Some(&mut chores), f);
+        chores.run(self);
+        result
+    }
+
+    /// [`allocate_slow`](Self::allocate_slow) in the form that `alloc` can jump to.
+    #[inline(never)]
+    pub(super) fn alloc_slow(&self, layout: Layout) -> *mut u8 {
+        or_null(self.allocate_slow(layout))
+    }
+
+    #[inline]
+    pub(super) fn allocate_slow(&self, layout: Layout) -> Tried<Block> {
+        let layout = rounded(layout);
+        let attempt = |arena: &mut Arena<A>, effort| arena.allocate_slow(layout, effort);
+        let first = self.work(|cpu| cpu.allocate(layout));
+        first.or_else(|error| self.make_room(layout, error, attempt))
+    }
+
+    /// Allocates a block that is long enough for pages that are already zero to matter.
+    #[inline(never)]
+    fn allocate_unwiped(&self, layout: Layout) -> Tried<Unwiped> {
+        let attempt = |arena: &mut Arena<A>, effort| arena.allocate_unwiped(layout, effort);
+        let first = self.work(|mut cpu| cpu.supply(|_, arena| attempt(arena, Effort::Usual)));
+        first.or_else(|error| self.make_room(layout, error, attempt))
+    }
+
+    #[cold]
+    fn make_room<T>(&self, new: Layout, error: AllocError, f: impl Attempt<A, T>) -> Tried<T> {
+        shared::make_room(self, new, error, f).inspect(|_| self.count_allocations(1))
+    }
+
+    fn count_allocations(&self, count: u64) {
+        let add = |local: &mut Local, _: &mut _| local.allocations += count;
+        self.as_cpu(None, |mut cpu| cpu.visit(cpu.local.home.into(), add));
+    }
+
+    #[inline(never)]
+    fn resize_in_owner(&self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool> {
+        let addr = block.addr();
+        let resize = |arena: &mut Arena<A>| arena.resize(block, new, insist);
+        (self.work(|mut cpu| cpu.with_owner(addr, resize))).unwrap_or(Ok(false))
+    }
+}
+
+/// Every layout here is *Rounded*.
+impl<C: Cpus, A: Advice + Send, S: Source + Sync> Access for &SmpHeap<C, A, S> {
+    /// Between cached sizes a copy costs less than a lock, so only longer blocks try to stay put.
+    #[inline(always)]
+    fn resize(&mut self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool> {
+        let is_cached = Guard::CACHES && block.size().max(new.size()) <= THRIFTY_MAX;
+        match block.absorbs(new.size()) {
+            false if insist || !is_cached => self.resize_in_owner(block, new, insist),
+            is_absorbed => Ok(is_absorbed),
+        }
+    }
+
+    #[inline(always)]
+    fn allocate_bounded(&mut self, layout: Layout) -> Tried<Block> {
+        (self.allocate_cached(layout)).map_or_else(|| self.work(|cpu| cpu.allocate(layout)), Ok)
+    }
+
+    #[cold]
+    fn regrow(&mut self, block: &mut Block, new: Layout, error: AllocError) -> Tried<Second> {
+        let addr = block.addr();
+        let attempt = |arena: &mut Arena<A>, effort| arena.regrow(block, new, effort);
+        let second = shared::make_room(*self, new, error, attempt)?;
+        self.count_allocations((second.is_some() || block.addr() != addr).into());
+        Ok(second)
+    }
+
+    #[inline(always)]
+    fn move_block(&mut self, from: Block, mut to: Block) -> Block {
+        to.copy_from(&from);
+        self.free_block(from);
+        to
+    }
+}
+
+// SAFETY: there is one state, and a block of at least the layout is wiped.
+unsafe impl<C: Cpus, A: Advice + Send, S: Source + Sync> Shared for SmpHeap<C, A, S> {
+    type Advice = A;
+
+    const IS_ONE_ARENA: bool = false;
+
+    #[inline]
+    fn source(&self) -> Option<&dyn ChunkSource> {
+        self.source.get()
+    }
+
+    fn with_state<T>(&self, f: impl FnOnce(&mut State) -> T) -> T {
+        (self.cpus).with_slot(|_| self.common.with(&self.cpus, |common| f(&mut common.state)))
+    }
+
+    fn with_home<T>(&self, f: impl FnOnce(&mut Arena<A>) -> T) -> T {
+        self.with_local(|local| {
+            let home = self.shard(local.map_or(0, |local| local.home.into()));
+            home.with(&self.cpus, |shard| f(&mut shard.arena))
+        })
+    }
+
+    fn find_in_arenas<T>(&self, mut f: impl FnMut(&mut Arena<A>) -> Option<T>) -> Option<T> {
+        self.shards.iter().find_map(|shard| {
+            (self.cpus).with_slot(|_| shard.with(&self.cpus, |shard| f(&mut shard.arena)))
+        })
+    }
+
+    fn drain_front(&self, reach: Reach) {
+        let drain = || self.as_cpu(None, |mut cpu| cpu.drain());
+        match reach {
+            Reach::Idle => self.as_cpu(None, |mut cpu| {
+                cpu.report();
+                if !mem::take(&mut cpu.local.active) {
+                    cpu.drain();
+                }
+            }),
+            Reach::Here => {
+                self.drains.fetch_add(1, Relaxed);
+                drain();
+            }
+            Reach::Everywhere => {
+                self.drains.fetch_add(1, Relaxed);
+                self.cpus.on_each_cpu(&drain);
+            }
+        }
+    }
+
+    #[inline]
+    fn allocate_zeroed(&self, layout: Layout) -> Tried<Block> {
+        let block = match layout.size() < 2 * PAGE {
+            true => Unwiped::whole(self.allocate_block(layout)?),
+            false => self.allocate_unwiped(rounded(layout))?,
+        };
+        Ok(block.wipe())
+    }
+
+    #[inline]
+    fn free_block(&self, block: Block) {
+        let kept = self.free_cached(block);
+        kept.unwrap_or_else(|block| self.work(|cpu| cpu.free(block)));
+    }
+}

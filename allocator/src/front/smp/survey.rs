@@ -1,0 +1,132 @@
+//! Statistics and the audit, which look at every CPU that can be reached.
+#![forbid(unsafe_code)]
+
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::local::Local;
+use super::{SmpHeap, is_rounded};
+use crate::base::*;
+use crate::front::shared::Shared;
+use crate::heap::report;
+use crate::memory::Advice;
+use crate::platform::{Cpus, Lock, Source};
+
+impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
+    /// The statistics of all the shared heaps together.
+    ///
+    /// They are exact if [`Cpus::on_each_cpu`] reaches every CPU and none is busy with the heap. The
+    /// cache of a CPU that is not reached counts as live. The peak is the sum of the shared heaps'
+    /// peaks, and always counts cached blocks.
+    pub fn stats(&self) -> Stats {
+        let [blocks, cached_bytes, table_bytes] = [const { AtomicUsize::new(0) }; 3];
+        self.cpus.on_each_cpu(&|| {
+            self.as_cpu(None, |mut cpu| {
+                cpu.free_deferred();
+                cpu.report();
+                let local = &cpu.local;
+                for class in SizeClass::first(local.cache.classes()) {
+                    let count = local.cache.blocks(class).map_or(0, <[_]>::len);
+                    blocks.fetch_add(count, Relaxed);
+                    cached_bytes.fetch_add(count * class.len(), Relaxed);
+                }
+                blocks.fetch_add(local.cache.classes().min(1), Relaxed);
+                table_bytes.fetch_add(local.cache.table_len(), Relaxed);
+            });
+        });
+
+        let mut stats = Stats::default();
+        for shard in &self.shards {
+            stats.absorb(self.cpus.with_slot(|_| {
+                shard.with(&self.cpus, |shard| Stats {
+                    allocations: shard.allocations,
+                    ..report::stats(&shard.arena)
+                })
+            }));
+        }
+        let table_bytes = table_bytes.into_inner().min(stats.live_bytes);
+        let cached_bytes = cached_bytes
+            .into_inner()
+            .min(stats.live_bytes - table_bytes);
+        stats.live_bytes -= table_bytes + cached_bytes;
+        stats.metadata_bytes += table_bytes;
+        stats.free_bytes += cached_bytes;
+        stats.live_blocks = stats.live_blocks.saturating_sub(blocks.into_inner() as u64);
+        round_largest(&mut stats);
+        stats.deallocations = stats.allocations.saturating_sub(stats.live_blocks);
+        stats
+    }
+
+    /// Bytes charged for live blocks. This is [`stats`](Self::stats), so it asks every CPU.
+    pub fn used(&self) -> usize {
+        self.stats().live_bytes
+    }
+
+    /// Bytes in all regions, less [`used`](Self::used). It asks every CPU too.
+    pub fn free(&self) -> usize {
+        let stats = self.stats();
+        stats.total_bytes.saturating_sub(stats.live_bytes)
+    }
+
+    /// Audits every shared heap, and the cache of each CPU that [`Cpus::on_each_cpu`] reaches. The
+    /// CPUs may be busy with the heap meanwhile.
+    ///
+    /// # Errors
+    /// The first invariant that is found broken.
+    pub fn check(&self) -> Result<(), Corruption> {
+        self.find_in_arenas(|arena| report::audit(arena).err())
+            .map_or(Ok(()), Err)?;
+        let verdict = Lock::new(Ok(()));
+        self.cpus.on_each_cpu(&|| {
+            self.with_local(|local| {
+                let result = local.map_or(Ok(()), |local| self.check_cache(local));
+                verdict.with(&self.cpus, |verdict| *verdict = verdict.and(result));
+            });
+        });
+        verdict.with(&self.cpus, |verdict| *verdict)
+    }
+
+    fn check_cache(&self, local: &Local) -> Result<(), Corruption> {
+        for class in SizeClass::first(local.cache.classes()) {
+            let blocks = local.cache.checked_blocks(class)?;
+            let mut shards = self.shards.iter();
+            let mut found = 0;
+            while found < blocks.len()
+                && let Some(shard) = shards.next()
+            {
+                found += shard.with(&self.cpus, |shard| {
+                    blocks
+                        .iter()
+                        .filter(|&&block| report::has_lent(&shard.arena, class, block))
+                        .count()
+                });
+            }
+            ensure(found == blocks.len(), "Stacked", blocks.as_ptr().addr())?;
+        }
+        Ok(())
+    }
+}
+
+inspect!([C: Cpus, A: Advice + Send, S: Source + Sync] SmpHeap<C, A, S>, identity);
+
+impl<C: Cpus, A: Advice + Send, S: Source + Sync> TryStats for SmpHeap<C, A, S> {
+    fn try_stats(&self) -> Option<Stats> {
+        let mut stats = Stats::default();
+        for shard in &self.shards {
+            let look = |_: Option<&_>| shard.try_with(|shard| report::stats(&shard.arena));
+            stats.absorb(briefly(|| self.cpus.with_slot(look))?);
+        }
+        round_largest(&mut stats);
+        Some(stats)
+    }
+}
+
+fn round_largest(stats: &mut Stats) {
+    // A medium request is rounded up, so only a whole class's length is sure to fit.
+    if is_rounded(stats.largest_free_bytes) {
+        let class = SizeClass::medium(stats.largest_free_bytes + 1);
+        stats.largest_free_bytes = SizeClass::first(class.index())
+            .last()
+            .map_or(0, SizeClass::len);
+    }
+}

@@ -1,0 +1,6 @@
+//! Other crates' and other languages' ways to allocate.
+
+#[cfg(any(feature = "allocator-api2", feature = "allocator-api2-02"))]
+pub(crate) mod api2;
+#[cfg(all(feature = "malloc", target_os = "none"))]
+mod malloc;

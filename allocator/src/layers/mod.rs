@@ -1,0 +1,5 @@
+//! What works over any allocator.
+
+pub(crate) mod pool;
+#[cfg(target_has_atomic = "ptr")]
+pub mod tags;

@@ -1,0 +1,167 @@
+//! Owned blocks.
+
+use crate::base::*;
+use crate::guard::{Guard, Hooks};
+
+/// Sole owner of a block of some heap. Dropping it leaks the block.
+///
+/// Holding one does not prove which heap that is: an engine frees only what lies in its own chunks.
+///
+/// # Invariants
+/// - **Unique**: nothing else uses its bytes, and `start` has its region's provenance.
+/// - **Charged**: its heap gave it [`len`](Self::len) bytes, in a slab or as a run. If that run is
+///   marked as padded, it has all the bytes of its class.
+#[must_use]
+pub(crate) struct Block {
+    pub(super) start: NonNull<u8>,
+    pub(super) size: usize,
+    pub(super) alignment: <Guard as Hooks>::Alignment,
+}
+
+// SAFETY: it is *Unique*, and any CPU may use a heap's memory.
+unsafe impl Send for Block {}
+
+impl Block {
+    /// Takes back a block that was handed out as a pointer.
+    ///
+    /// # Safety
+    /// `start` must be the address of a live block that a heap allocated, or last resized, for
+    /// `layout`. Nothing else may use the block until it has been handed out again, or this value
+    /// has been dropped. If it lies in a chunk of the heap that it goes to, it must be that heap's.
+    #[inline(always)]
+    pub(crate) unsafe fn from_raw(start: NonNull<u8>, layout: Layout) -> Self {
+        Self {
+            start: widened(start),
+            size: layout.size(),
+            alignment: Guard::alignment(layout),
+        }
+    }
+
+    /// # Safety
+    /// The arguments must make a block that is *Unique* and *Charged*.
+    #[inline(always)]
+    pub(super) unsafe fn new(start: NonNull<u8>, size: usize) -> Self {
+        debug_assert!(start.addr().get().is_multiple_of(GRANULE));
+        Self {
+            start,
+            size,
+            alignment: Default::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_raw(self) -> NonNull<u8> {
+        self.start
+    }
+
+    #[inline(always)]
+    pub(crate) fn addr(&self) -> usize {
+        self.start.addr().get()
+    }
+
+    /// The size that it was asked for.
+    #[inline(always)]
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The bytes that it is charged.
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        charge(self.size)
+    }
+
+    /// Takes the new `size`, if that needs nothing of the heap.
+    #[inline(always)]
+    pub(crate) fn absorbs(&mut self, size: usize) -> bool {
+        let is_same = Guard::CACHES && SizeClass::small(size) == SizeClass::small(self.size);
+        if is_same {
+            self.size = size;
+        }
+        is_same
+    }
+
+    /// Copies as much of `from` as fits.
+    #[inline(always)]
+    pub(crate) fn copy_from(&mut self, from: &Self) {
+        let size = self.size.min(from.size);
+        // Whole granules copy faster, but a fence would be in the last one.
+        let spare = (GRANULE - 1) * usize::from(Guard::CACHES && !COMPACT);
+        let len = (size + spare) & !spare;
+        // SAFETY: both blocks are *Unique*, so they are apart, and by *Charged* they are this long.
+        unsafe { copy_bytes(from.start.as_ptr(), self.start.as_ptr(), len) }
+    }
+}
+
+/// `layout` with another `size`, if that makes one. Only the size needs a look.
+#[inline(always)]
+pub(crate) fn with_size(layout: Layout, size: usize) -> Option<Layout> {
+    let is_valid = size <= (1 << (usize::BITS - 1)) - layout.align();
+    // SAFETY: the alignment is a layout's, and the size rounds up to no more than `isize::MAX`.
+    is_valid.then(|| unsafe { Layout::from_size_align_unchecked(size, layout.align()) })
+}
+
+/// Sole owner of some blocks that are each as long as one class, in a stack's spare slots.
+#[must_use]
+pub(crate) struct Batch<'a> {
+    pub(super) starts: &'a mut [NonNull<u8>],
+    pub(super) class: SizeClass,
+}
+
+impl Batch<'_> {
+    #[inline]
+    pub(crate) fn count(&self) -> usize {
+        self.starts.len()
+    }
+
+    #[inline]
+    pub(crate) fn class(&self) -> SizeClass {
+        self.class
+    }
+
+    /// Takes out the first `count` blocks, or all.
+    #[inline]
+    pub(super) fn split_off(&mut self, count: usize) -> Self {
+        let count = count.min(self.count());
+        let (starts, rest) = mem::take(&mut self.starts).split_at_mut(count);
+        self.starts = rest;
+        Self { starts, ..*self }
+    }
+
+    /// Takes out the first block.
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Option<Block> {
+        let &start = self.split_off(1).starts.first()?;
+        // SAFETY: the batch owned the block, which is as long as the class.
+        Some(unsafe { Block::new(start, self.class.len()) })
+    }
+}
+
+/// A new block, of which the bytes `zero` are zero already. The rest can be wiped with no lock.
+#[must_use]
+pub(crate) struct Unwiped {
+    pub(super) block: Block,
+    pub(super) zero: Range<usize>,
+}
+
+impl Unwiped {
+    /// A block of which nothing is known.
+    #[inline]
+    pub(crate) fn whole(block: Block) -> Self {
+        Self { block, zero: 0..0 }
+    }
+
+    #[inline]
+    pub(crate) fn wipe(self) -> Block {
+        let (Block { start, size, .. }, zero) = (&self.block, self.zero);
+        if zero.start > 0 {
+            // SAFETY: the stretch lies in the block, which is *Unique*.
+            unsafe { start.write_bytes(0, zero.start.min(*size)) };
+        }
+        if zero.end < *size {
+            // SAFETY: likewise.
+            unsafe { start.add(zero.end).write_bytes(0, size - zero.end) };
+        }
+        self.block
+    }
+}

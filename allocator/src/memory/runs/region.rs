@@ -1,0 +1,48 @@
+//! Memory on its way into a heap.
+
+use crate::memory::chunk::Origin;
+use crate::platform::Grant;
+
+/// Sole owner of memory that is to become a chunk.
+pub(crate) struct Region {
+    pub(super) start: *mut u8,
+    pub(super) len: usize,
+    pub(super) zeroed: bool,
+    pub(super) origin: Origin,
+    pub(super) lengthens: bool,
+}
+
+impl Region {
+    /// # Safety
+    /// Unless the heap that it is added to refuses them, the bytes must be valid to read and write,
+    /// governed by its advice, and its alone for as long as it or any of its blocks is in use. They
+    /// must be zero if `zeroed`.
+    #[inline]
+    pub(crate) unsafe fn new(start: *mut u8, len: usize, zeroed: bool) -> Self {
+        let (origin, lengthens) = (Origin::Added, false);
+        Self {
+            start,
+            len,
+            zeroed,
+            origin,
+            lengthens,
+        }
+    }
+
+    /// # Safety
+    /// The source of the heap that it is added to must have just granted it.
+    pub(crate) unsafe fn granted(grant: Grant) -> Self {
+        let (start, len) = (grant.bytes.cast().as_ptr(), grant.bytes.len());
+        // SAFETY: the source's contract.
+        let mut region = unsafe { Self::new(start, len, grant.zeroed) };
+        (region.origin, region.lengthens) = (Origin::Sourced, grant.lengthens);
+        region
+    }
+}
+
+/// Whether a heap that hands empty chunks back keeps one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Spare {
+    Keep,
+    Release,
+}
