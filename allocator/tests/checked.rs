@@ -484,3 +484,102 @@ fn a_header_that_an_earlier_heap_left_is_not_believed() {
     }
     assert_eq!(heap.check(), Ok(()));
 }
+
+#[test]
+fn a_realloc_to_the_same_size_takes_no_bytes_of_the_block_for_an_owners_name() {
+    // SAFETY: the block is used within its size, and the heap turns the second free away.
+    on_each_block(|heap, block, own| unsafe {
+        // The block ends as a tagged one would if the owner's name travelled in it, with a mark.
+        let mark = u64::from_ne_bytes(*b"\x89owner\x00\xfe");
+        if let Some(label) = own.size().checked_sub(36).map(|offset| block.add(offset)) {
+            let place = label.add(24).cast::<u64>();
+            place.write_unaligned(label.addr() as u64 ^ mark);
+        }
+        let before = std::slice::from_raw_parts(block, own.size()).to_vec();
+        assert_eq!(heap.realloc(block, own, own.size()), block);
+        assert!(std::slice::from_raw_parts(block, own.size()) == before);
+        heap.dealloc(block, own);
+        heap.dealloc(block, own);
+        assert_eq!(reported(DoubleFree, block).owner(), None);
+    });
+}
+
+/// A heap whose every `realloc` moves its block, once it is told to.
+struct Restless(LockedHeap, Cell<bool>);
+
+// SAFETY: every block is one of the heap's, and a `realloc` keeps the contents.
+unsafe impl GlobalAlloc for Restless {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.dealloc(block, layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, old: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promise. The tests leave room for the new block.
+        unsafe {
+            if !self.1.get() {
+                return self.0.realloc(block, old, size);
+            }
+            let moved = self.alloc(layout(size));
+            moved.copy_from_nonoverlapping(block, size.min(old.size()));
+            self.dealloc(block, old);
+            moved
+        }
+    }
+}
+
+#[test]
+fn a_tagged_block_is_followed_if_vetting_it_moves_it() {
+    let _turn = turn();
+    let heap = Tagged::new(Restless(locked(1 << 16), Cell::new(false)), &TAGS);
+    // SAFETY: the blocks are used within their size, and each is freed once.
+    unsafe {
+        let [freed, resized] = [(); 2].map(|()| heap.alloc(layout(8)));
+        resized.write(7);
+        heap.1.set(true);
+        heap.dealloc(freed, layout(8));
+        let resized = heap.realloc(resized, layout(8), 100);
+        assert_eq!(resized.read(), 7);
+        heap.dealloc(resized, layout(100));
+    }
+    assert_eq!((REPORTS.take(), heap.0.stats().live_bytes), (vec![], 0));
+}
+
+struct NoSlots;
+
+// SAFETY: it shows no slot.
+unsafe impl Cpus for NoSlots {
+    fn with_slot<T>(&self, f: impl FnOnce(Option<&CpuSlot>) -> T) -> T {
+        f(None)
+    }
+}
+
+#[test]
+fn an_audit_finds_nothing_wrong_with_blocks_whose_free_is_being_put_off() {
+    let _turn = turn();
+    let heap = SmpHeap::new(NoSlots);
+    let region = Box::leak(Box::<[u8]>::new_uninit_slice(1 << 20));
+    // SAFETY: the region is leaked, and so the heap's alone.
+    unsafe { heap.add_region(region.as_mut_ptr().cast(), 1 << 20) }.unwrap();
+    std::thread::scope(|scope| {
+        let freeing = scope.spawn(|| {
+            for _ in 0..20 {
+                for block in [(); 200].map(|()| heap.allocate(layout(3)).unwrap()) {
+                    // SAFETY: the block is live, and is freed once.
+                    unsafe { heap.deallocate_nowait(block, layout(3)) };
+                }
+            }
+            REPORTS.take()
+        });
+        while !freeing.is_finished() {
+            assert_eq!(heap.check(), Ok(()));
+        }
+        assert_eq!(freeing.join().unwrap(), []);
+    });
+    assert_eq!((heap.stats().live_bytes, heap.check()), (0, Ok(())));
+}

@@ -1,5 +1,6 @@
 //! Tags, histograms and the report on each chunk, from outside the crate.
 
+mod calls;
 mod chunks;
 mod grouping;
 mod manual;
