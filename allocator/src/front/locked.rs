@@ -37,6 +37,8 @@ const LOCKED_COPY: usize = 4 * SMALL_MAX;
 ///
 /// If the heap is replaced through the lock, a block of the old one that is freed to the new one is
 /// leaked or reused. Neither heap may lie in a block of the other: that corrupts the outer one.
+// With the mutex first, the fast path needs one pointer for both the value and its guard.
+#[repr(C)]
 pub struct LockedHeap<R = Spin, A: Advice = NoAdvice, S = NoSource> {
     heap: Mutex<R, Heap<A>>,
     /// Guarded by the lock of `heap`.
