@@ -182,6 +182,11 @@ impl<R: RawMutex, A: Advice, S: Source> Resizing<'_, R, A, S> {
 
 impl<R: RawMutex, A: Advice, S: Source> Access for Resizing<'_, R, A, S> {
     #[inline(always)]
+    fn cached(&mut self, block: &Block, new: Layout) -> Option<Block> {
+        (!COMPACT).then(|| self.arena().cached(block, new))?
+    }
+
+    #[inline(always)]
     fn resize(&mut self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool> {
         self.arena().resize(block, new, insist)
     }
@@ -206,6 +211,11 @@ impl<R: RawMutex, A: Advice, S: Source> Access for Resizing<'_, R, A, S> {
         to.copy_from(&from);
         self.arena().free(from);
         to
+    }
+
+    #[inline(always)]
+    fn leave(mut self) {
+        self.unlock();
     }
 }
 
@@ -301,9 +311,6 @@ unsafe impl<R: RawMutex, A: Advice, S: Source> GlobalAlloc for LockedHeap<R, A, 
         };
         // SAFETY: the caller's promise.
         let block = unsafe { Block::from_raw(NonNull::new_unchecked(block), layout) };
-        let mut resizing = Resizing(self, None);
-        let result = reallocate(&mut resizing, block, new);
-        resizing.unlock();
-        or_null(result)
+        or_null(reallocate(Resizing(self, None), block, new))
     }
 }

@@ -347,6 +347,6 @@ unsafe impl<C: Cpus, A: Advice + Send, S: Source + Sync> GlobalAlloc for SmpHeap
         };
         // SAFETY: the caller's promise, and *Rounded*.
         let block = unsafe { Block::from_raw(NonNull::new_unchecked(block), rounded(layout)) };
-        or_null(reallocate(&mut &*self, block, rounded(new)))
+        or_null(reallocate(self, block, rounded(new)))
     }
 }

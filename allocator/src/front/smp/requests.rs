@@ -80,14 +80,16 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
 
 /// Every layout here is *Rounded*.
 impl<C: Cpus, A: Advice + Send, S: Source + Sync> Access for &SmpHeap<C, A, S> {
+    #[inline(always)]
+    fn cached(&mut self, block: &Block, new: Layout) -> Option<Block> {
+        (block.size().max(new.size()) <= THRIFTY_MAX).then(|| self.allocate_cached(new))?
+    }
+
     /// Between cached sizes a copy costs less than a lock, so only longer blocks try to stay put.
     #[inline(always)]
     fn resize(&mut self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool> {
         let is_cached = Guard::CACHES && block.size().max(new.size()) <= THRIFTY_MAX;
-        match block.absorbs(new.size()) {
-            false if insist || !is_cached => self.resize_in_owner(block, new, insist),
-            is_absorbed => Ok(is_absorbed),
-        }
+        Ok((insist || !is_cached) && self.resize_in_owner(block, new, insist)?)
     }
 
     #[inline(always)]

@@ -13,7 +13,10 @@ const CHEAP_COPY: usize = 2 * SMALL_MAX;
 pub(crate) type Second = Option<Block>;
 
 /// A front end's way to its arenas, for the length of one call.
-pub(crate) trait Access {
+pub(crate) trait Access: Sized {
+    /// A cached block for `new`, if the front end would move `block` there with no look at the maps.
+    fn cached(&mut self, block: &Block, new: Layout) -> Option<Block>;
+
     /// [`Arena::resize`], in the arena that owns the block.
     fn resize(&mut self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool>;
 
@@ -25,11 +28,35 @@ pub(crate) trait Access {
 
     /// Copies `from` to `to`, frees it, and returns `to`.
     fn move_block(&mut self, from: Block, to: Block) -> Block;
+
+    /// Ends the call.
+    #[inline(always)]
+    fn leave(self) {}
 }
 
 /// Gives `block` the layout `new`, which has its alignment. If this fails, the block is as it was.
+/// Only the fast path is in line, so that the block stays in registers there.
 #[inline(always)]
-pub(crate) fn reallocate(via: &mut impl Access, mut block: Block, new: Layout) -> Tried<Block> {
+pub(crate) fn reallocate(mut via: impl Access, mut block: Block, new: Layout) -> Tried<Block> {
+    if !block.absorbs(new.size()) {
+        let Some(second) = via.cached(&block, new) else {
+            return reallocate_slow(via, block, new);
+        };
+        block = via.move_block(block, second);
+    }
+    via.leave();
+    Ok(block)
+}
+
+#[cfg_attr(target_pointer_width = "64", inline(never))]
+fn reallocate_slow(mut via: impl Access, block: Block, new: Layout) -> Tried<Block> {
+    let result = stay_or_move(&mut via, block, new);
+    via.leave();
+    result
+}
+
+#[inline(always)]
+fn stay_or_move(via: &mut impl Access, mut block: Block, new: Layout) -> Tried<Block> {
     if via.resize(&mut block, new, false)? {
         return Ok(block);
     }
@@ -54,21 +81,12 @@ impl<A: Advice> Arena<A> {
     /// If the block is misused.
     #[inline(always)]
     pub(crate) fn resize(&mut self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool> {
-        // Where there are slabs, a small block can seldom change its length in place, so it moves
-        // to a cached one with no look at the maps.
-        let is_small = self.engine.has_slabs() && block.size() <= SMALL_MAX;
-        if is_small && !insist && self.cache.has_small(new.size()) {
-            return Ok(block.absorbs(new.size()));
-        }
         (self.resize_in_run(block, new, insist)).ok_or(AllocError::NoRoom)
     }
 
     #[inline(never)]
     fn resize_in_run(&mut self, block: &mut Block, new: Layout, insist: bool) -> Option<bool> {
         let (from, to) = (block.len(), charge(new.size()));
-        if block.absorbs(new.size()) {
-            return Some(true);
-        }
         let place = match self.engine.locate(block) {
             Ok(place) => place,
             Err(lost) => return (lost == Lost::Stray).then_some(false),
@@ -112,10 +130,16 @@ impl<A: Advice> Arena<A> {
     }
 }
 
-impl<A: Advice> Access for Arena<A> {
+impl<A: Advice> Access for &mut Arena<A> {
+    /// Where there are slabs, a small block can seldom change its length in place.
+    #[inline(always)]
+    fn cached(&mut self, block: &Block, new: Layout) -> Option<Block> {
+        (block.size() <= SMALL_MAX && self.engine.has_slabs()).then(|| self.allocate_cached(new))?
+    }
+
     #[inline(always)]
     fn resize(&mut self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool> {
-        self.resize(block, new, insist)
+        Arena::resize(self, block, new, insist)
     }
 
     #[inline(always)]
@@ -125,7 +149,7 @@ impl<A: Advice> Access for Arena<A> {
 
     #[inline(always)]
     fn regrow(&mut self, block: &mut Block, new: Layout, _: AllocError) -> Tried<Second> {
-        self.regrow(block, new, Effort::Last)
+        Arena::regrow(self, block, new, Effort::Last)
     }
 
     #[cfg_attr(target_pointer_width = "64", inline(always))]

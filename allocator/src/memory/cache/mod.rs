@@ -188,14 +188,6 @@ impl Cache {
         class.offset() < self.header().longest_small
     }
 
-    /// Whether the stack for small blocks of `size` has one.
-    #[inline]
-    pub(crate) fn has_small(&self, size: usize) -> bool {
-        let class = SizeClass::small(size);
-        // SAFETY: the cache serves the class. By *Stacked*, below `top` is a block or the null.
-        self.serves_small(class) && unsafe { (*self.ends(class)).top.sub(1).read() }.is_some()
-    }
-
     /// The latest small block for `layout`, if there is one and it has the alignment.
     #[inline]
     pub(crate) fn pop_small(&mut self, layout: Layout) -> Option<Block> {
