@@ -9,7 +9,7 @@ use super::{Context, Mode, Tagged, Tags};
 use crate::base::*;
 use crate::front::LockedHeap;
 #[cfg(feature = "critical-section")]
-use crate::front::firmware::{FirmwareHeap, StaticHeap};
+use crate::front::firmware::FirmwareHeap;
 use crate::front::smp::SmpHeap;
 use crate::memory::Advice;
 use crate::platform::{Cpus, Source};
@@ -29,12 +29,12 @@ macro_rules! tagged {
 }
 
 macro_rules! untagged {
-    ($plain:ident) => {
+    ($plain:ident, $note:literal) => {
         #[doc = concat!("The heap's `", stringify!($plain), "`. The block has no tag.")]
         ///
         /// # Errors
         /// When the heap's call fails.
-        #[deprecated = "the block has no tag: use the `_tagged` call, or go through `heap()`"]
+        #[deprecated = $note]
         pub fn $plain(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
             self.heap().$plain(layout)
         }
@@ -46,8 +46,14 @@ impl<R: RawMutex, A: Advice, S: Source, C: Context, M: Mode>
 {
     tagged!(allocate_tagged = allocate, may_wait: true);
     tagged!(allocate_resident_tagged = allocate_resident, may_wait: false);
-    untagged!(allocate);
-    untagged!(allocate_resident);
+    untagged!(
+        allocate,
+        "use `allocate_tagged`: only `heap()` can free this block"
+    );
+    untagged!(
+        allocate_resident,
+        "use `allocate_resident_tagged`: only `heap()` can free this block"
+    );
 }
 
 impl<P: Cpus, A: Advice + Send, S: Source + Sync, C: Context, M: Mode>
@@ -56,9 +62,18 @@ impl<P: Cpus, A: Advice + Send, S: Source + Sync, C: Context, M: Mode>
     tagged!(allocate_tagged = allocate, may_wait: true);
     tagged!(allocate_resident_tagged = allocate_resident, may_wait: false);
     tagged!(allocate_nowait_tagged = allocate_nowait, may_wait: false);
-    untagged!(allocate);
-    untagged!(allocate_resident);
-    untagged!(allocate_nowait);
+    untagged!(
+        allocate,
+        "use `allocate_tagged`: only `heap()` can free this block"
+    );
+    untagged!(
+        allocate_resident,
+        "use `allocate_resident_tagged`: only `heap()` can free this block"
+    );
+    untagged!(
+        allocate_nowait,
+        "use `allocate_nowait_tagged`: only `heap()` can free this block"
+    );
 
     /// [`SmpHeap::deallocate_nowait`], for a block that has a tag, as a `Box`'s has.
     ///
@@ -87,11 +102,8 @@ impl<P: Cpus, A: Advice + Send, S: Source + Sync, C: Context, M: Mode>
 #[cfg(feature = "critical-section")]
 impl<C: Context, M: Mode> Tagged<'_, FirmwareHeap, Tags<C, M>> {
     tagged!(allocate_tagged = allocate, may_wait: true);
-    untagged!(allocate);
-}
-
-// An untagged `allocate` here would hide the one that a `StaticHeap` has as an `Allocator`.
-#[cfg(feature = "critical-section")]
-impl<const N: usize, C: Context, M: Mode> Tagged<'_, StaticHeap<N>, Tags<C, M>> {
-    tagged!(allocate_tagged = allocate, may_wait: true);
+    untagged!(
+        allocate,
+        "use `allocate_tagged`: only `heap()` can free this block"
+    );
 }
