@@ -5,6 +5,8 @@
 //! | [`Heap`] | One owner, or a lock of your own |
 //! | [`LockedHeap`] | A `#[global_allocator]` behind any `lock_api` mutex |
 //! | [`SmpHeap`] | A `#[global_allocator]` with a cache for each CPU, safe in interrupt handlers |
+//! | [`HeapCell`] | One thread, through a shared reference |
+//! | `FirmwareHeap`, `static_heap!` | A `#[global_allocator]` in a critical section, with the feature `critical-section` |
 //! | [`Pool`] | Things that die together, on top of any heap |
 //!
 //! ```

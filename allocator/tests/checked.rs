@@ -561,11 +561,7 @@ unsafe impl Cpus for NoSlots {
 
 #[test]
 fn an_audit_finds_nothing_wrong_with_blocks_whose_free_is_being_put_off() {
-    let _turn = turn();
-    let heap = SmpHeap::new(NoSlots);
-    let region = Box::leak(Box::<[u8]>::new_uninit_slice(1 << 20));
-    // SAFETY: the region is leaked, and so the heap's alone.
-    unsafe { heap.add_region(region.as_mut_ptr().cast(), 1 << 20) }.unwrap();
+    let (_turn, heap) = (turn(), smp_with_no_slots());
     std::thread::scope(|scope| {
         let freeing = scope.spawn(|| {
             for _ in 0..20 {
@@ -582,4 +578,44 @@ fn an_audit_finds_nothing_wrong_with_blocks_whose_free_is_being_put_off() {
         assert_eq!(freeing.join().unwrap(), []);
     });
     assert_eq!((heap.stats().live_bytes, heap.check()), (0, Ok(())));
+}
+
+fn smp_with_no_slots() -> SmpHeap<NoSlots> {
+    let heap = SmpHeap::new(NoSlots);
+    let region = Box::leak(Box::<[u8]>::new_uninit_slice(1 << 20));
+    // SAFETY: the region is leaked, and so the heap's alone.
+    unsafe { heap.add_region(region.as_mut_ptr().cast(), 1 << 20) }.unwrap();
+    heap
+}
+
+#[test]
+fn a_block_whose_free_was_put_off_cannot_be_resized() {
+    let (_turn, heap) = (turn(), smp_with_no_slots());
+    let blocks = [(); 2].map(|()| heap.allocate(layout(100)).unwrap());
+    // SAFETY: the heap is thawed as it was frozen, and the misuse is caught.
+    unsafe {
+        heap.freeze();
+        (blocks.iter()).for_each(|&block| heap.deallocate_nowait(block, layout(100)));
+        heap.thaw();
+        assert!(heap.realloc(blocks[1].as_ptr(), layout(100), 50).is_null());
+    }
+    reported(DoubleFree, blocks[1].as_ptr());
+    assert_eq!((heap.stats().live_bytes, heap.check()), (0, Ok(())));
+}
+
+#[test]
+fn a_call_that_cannot_report_hides_no_later_misuse() {
+    let (_turn, heap) = (turn(), smp_with_no_slots());
+    // SAFETY: both misuses are of blocks in quarantine.
+    unsafe {
+        let [twice, written] = [(); 2].map(|()| heap.alloc(layout(100)));
+        heap.dealloc(twice, layout(100));
+        heap.dealloc(written, layout(100));
+        written.write(1);
+        heap.allocate_nowait(layout(8)).unwrap();
+        heap.dealloc(twice, layout(100));
+        reported(DoubleFree, twice);
+        heap.alloc(layout(8));
+        reported(WriteAfterFree, written);
+    }
 }

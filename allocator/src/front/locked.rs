@@ -35,6 +35,8 @@ const LOCKED_COPY: usize = 4 * SMALL_MAX;
 /// Without a source it dereferences to its mutex, so `lock()` gives the whole of `Heap`. With one
 /// it does not, since a heap that was swapped out would take the source's chunks with it.
 ///
+/// In a `#[global_allocator]`, `R` must not unwind: Rust does not allow that of an allocator.
+///
 /// If the heap is replaced through the lock, a block of the old one that is freed to the new one is
 /// leaked or reused. Neither heap may lie in a block of the other: that corrupts the outer one.
 // With the mutex first, the fast path needs one pointer for both the value and its guard.
@@ -162,9 +164,10 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
 }
 
 type Held<'a, R, A> = MutexGuard<'a, R, Heap<A>>;
+type Hold<'a, R, A> = Option<Held<'a, R, A>>;
 
 /// One `realloc`, which keeps the lock from step to step for as long as they are short.
-struct Resizing<'a, R: RawMutex, A: Advice, S>(&'a LockedHeap<R, A, S>, Option<Held<'a, R, A>>);
+struct Resizing<'a, R: RawMutex, A: Advice, S: Source>(&'a LockedHeap<R, A, S>, Hold<'a, R, A>);
 
 impl<R: RawMutex, A: Advice, S: Source> Resizing<'_, R, A, S> {
     #[inline(always)]
@@ -188,7 +191,7 @@ impl<R: RawMutex, A: Advice, S: Source> Access for Resizing<'_, R, A, S> {
 
     #[inline(always)]
     fn resize(&mut self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool> {
-        self.arena().resize(block, new, insist)
+        Access::resize(&mut self.arena(), block, new, insist)
     }
 
     #[inline(always)]
@@ -212,9 +215,11 @@ impl<R: RawMutex, A: Advice, S: Source> Access for Resizing<'_, R, A, S> {
         self.arena().free(from);
         to
     }
+}
 
+impl<R: RawMutex, A: Advice, S: Source> Drop for Resizing<'_, R, A, S> {
     #[inline(always)]
-    fn leave(mut self) {
+    fn drop(&mut self) {
         self.unlock();
     }
 }
@@ -282,7 +287,8 @@ impl<R: RawMutex, A: Advice, S> fmt::Debug for LockedHeap<R, A, S> {
     }
 }
 
-// SAFETY: the heap hands out each block once, as long and as aligned as asked, and never unwinds.
+// SAFETY: the heap hands out each block once, as long and as aligned as asked. It unwinds
+// only if its mutex does, which is an exception to the crate's promise.
 unsafe impl<R: RawMutex, A: Advice, S: Source> GlobalAlloc for LockedHeap<R, A, S> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {

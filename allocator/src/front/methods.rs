@@ -45,14 +45,14 @@ macro_rules! view_methods {
             report::View::look(self, |it| it.engine.owns(addr).then_some(())).is_some()
         }
 
-        /// A report on each chunk: see [`Heap::chunks`](crate::Heap::chunks). It works in bounded
-        /// steps, between which other callers use the heap, and holds no lock between two chunks.
+        /// A report on each chunk: see [`Heap::chunks`](crate::Heap::chunks). Other callers use the
+        /// heap between two chunks, and on a `LockedHeap` or `SmpHeap`, after each bounded step.
         pub fn chunks(&self, scale: Scale) -> impl Iterator<Item = ChunkReport> {
             report::chunks(self, scale)
         }
 
-        /// The state of every page: see [`Heap::page_map`](crate::Heap::page_map). It reads 2 MiB
-        /// in each bounded step, between which other callers use the heap.
+        /// The state of every page: see [`Heap::page_map`](crate::Heap::page_map). Other callers
+        /// use the heap after each 2 MiB, which on a `LockedHeap` or `SmpHeap` is a bounded step.
         pub fn page_map(&self) -> impl Iterator<Item = PageStretch> {
             report::page_map(self)
         }

@@ -97,9 +97,12 @@ impl Hooks for Guarded {
         NonZero::new(layout.align())
     }
 
-    unsafe fn issue(&mut self, run: NonNull<u8>, layout: Layout) {
-        let patrol = self.quarantine.patrol(layout.size());
+    fn patrol(&mut self, size: usize) {
+        let patrol = self.quarantine.patrol(size);
         self.or_note(patrol);
+    }
+
+    unsafe fn issue(&mut self, run: NonNull<u8>, layout: Layout) {
         if self.era == Era::NONE {
             self.era = Era::next();
         }

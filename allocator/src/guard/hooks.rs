@@ -60,6 +60,9 @@ pub(crate) trait Hooks: Sized {
         Self::Alignment::default()
     }
 
+    /// `size` bytes are asked for, by a call that will report what this finds.
+    fn patrol(&mut self, size: usize) {}
+
     /// A run has been cut for a block of `layout`.
     ///
     /// # Safety

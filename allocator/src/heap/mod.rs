@@ -65,9 +65,8 @@ impl<A: Advice> Heap<A> {
     /// if it takes any, must govern them.
     pub unsafe fn add_region(&mut self, start: *mut u8, len: usize) -> Result<(), RegionError> {
         // SAFETY: the caller's promise.
-        self.arena
-            .engine
-            .add(unsafe { Region::new(start, len, false) })
+        let region = unsafe { Region::new(start, len, false) };
+        self.arena.engine.add(region)
     }
 
     /// As [`add_region`](Self::add_region), for memory that is all zero. Zeroed requests then
@@ -84,9 +83,8 @@ impl<A: Advice> Heap<A> {
         len: usize,
     ) -> Result<(), RegionError> {
         // SAFETY: the caller's promise.
-        self.arena
-            .engine
-            .add(unsafe { Region::new(start, len, true) })
+        let region = unsafe { Region::new(start, len, true) };
+        self.arena.engine.add(region)
     }
 
     /// Ends a call: reports any misuse that it came across.
@@ -122,10 +120,7 @@ impl<A: Advice> Heap<A> {
     /// # Errors
     /// If no cached block, and no free run with resident pages, fits.
     pub fn allocate_resident(&mut self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
-        let result = self
-            .arena
-            .allocate_resident(layout)
-            .ok_or(AllocError::NoRoom);
+        let result = (self.arena.allocate_resident(layout)).ok_or(AllocError::NoRoom);
         let result = result.inspect_err(|_| self.arena.count_failure());
         self.finish(result)
     }

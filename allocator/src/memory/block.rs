@@ -9,7 +9,7 @@ use crate::guard::{Guard, Hooks};
 ///
 /// # Invariants
 /// - **Unique**: nothing else uses its bytes, and `start` has its region's provenance.
-/// - **Charged**: its heap gave it [`len`](Self::len) bytes, in a slab or as a run. If that run is
+/// - **Measured**: its heap gave it [`len`](Self::len) bytes, in a slab or as a run. If that run is
 ///   marked as padded, it has all the bytes of its class.
 #[must_use]
 pub(crate) struct Block {
@@ -38,7 +38,7 @@ impl Block {
     }
 
     /// # Safety
-    /// The arguments must make a block that is *Unique* and *Charged*.
+    /// The arguments must make a block that is *Unique* and *Measured*.
     #[inline(always)]
     pub(super) unsafe fn new(start: NonNull<u8>, size: usize) -> Self {
         debug_assert!(start.addr().get().is_multiple_of(GRANULE));
@@ -71,13 +71,11 @@ impl Block {
         charge(self.size)
     }
 
-    /// Takes the new `size`, if that needs nothing of the heap.
+    /// Takes the size of `new`, if that needs nothing of the heap.
     #[inline(always)]
-    pub(crate) fn absorbs(&mut self, size: usize) -> bool {
-        let is_same = Guard::CACHES && SizeClass::small(size) == SizeClass::small(self.size);
-        if is_same {
-            self.size = size;
-        }
+    pub(crate) fn absorbs(&mut self, new: Layout) -> bool {
+        let is_same = Guard::CACHES && SizeClass::small(new.size()) == SizeClass::small(self.size);
+        self.size = if is_same { new.size() } else { self.size };
         is_same
     }
 
@@ -88,7 +86,7 @@ impl Block {
         // Whole granules copy faster, but a fence would be in the last one.
         let spare = (GRANULE - 1) * usize::from(Guard::CACHES && !COMPACT);
         let len = (size + spare) & !spare;
-        // SAFETY: both blocks are *Unique*, so they are apart, and by *Charged* they are this long.
+        // SAFETY: both blocks are *Unique*, so they are apart, and by *Measured* they are this long.
         unsafe { copy_bytes(from.start.as_ptr(), self.start.as_ptr(), len) }
     }
 }

@@ -395,3 +395,33 @@ fn a_grant_that_is_too_short_to_use_goes_back() {
     let trade = supplier.trade();
     assert_eq!((trade.released_bytes, trade.held_chunks), (8, 0));
 }
+
+/// Counts how often the heap asks who calls, which it does on each way in.
+struct Watched(Supplier, Cell<usize>);
+
+// SAFETY: every grant is the supplier's.
+unsafe impl ChunkSource for Watched {
+    fn grow(&self, min_len: usize, wanted_len: usize) -> Option<Grant> {
+        self.0.grow(min_len, wanted_len)
+    }
+
+    unsafe fn release(&self, chunk: NonNull<[u8]>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.release(chunk) }
+    }
+
+    fn caller(&self) -> usize {
+        self.1.set(self.1.get() + 1);
+        0
+    }
+}
+
+#[test]
+fn the_source_is_not_entered_when_nothing_is_to_go_back() {
+    let source = Watched(Supplier::new(Terms::LEAST, None, 0), Cell::new(0));
+    let heap = Growing::with_source(&source);
+    heap.allocate(layout(100)).unwrap();
+    heap.decay();
+    heap.purge();
+    assert_eq!(source.1.get(), 1);
+}

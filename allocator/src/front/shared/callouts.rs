@@ -5,6 +5,7 @@
 
 use core::cell::Cell;
 
+use super::HasState;
 use crate::base::*;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,17 +45,14 @@ impl Callouts {
     }
 }
 
-/// Runs its argument on a heap's one list, under the lock that guards that.
-pub(super) type WithCallouts<'a> = &'a dyn Fn(&mut dyn FnMut(&Callouts));
-
 /// Takes an entry out of the list, if it is there.
-struct Leave<'a>(&'a Entry, WithCallouts<'a>);
+struct Leave<'a>(&'a Entry, &'a dyn HasState);
 
 impl Drop for Leave<'_> {
     fn drop(&mut self) {
-        let Self(entry, with_list) = *self;
-        with_list(&mut |list| {
-            let link = list.link_to(entry.key);
+        let Self(entry, heap) = *self;
+        heap.lend_state(&mut |state| {
+            let link = state.callouts.link_to(entry.key);
             if link.get() == Some(entry.into()) {
                 link.set(entry.next.get());
             }
@@ -64,22 +62,22 @@ impl Drop for Leave<'_> {
 
 /// Runs `call`, unless the caller in `key` is inside that callee already.
 pub(super) fn call_out<T>(
-    with_list: WithCallouts<'_>,
+    heap: &dyn HasState,
     key: (Callee, usize),
     call: impl FnOnce() -> T,
 ) -> Option<T> {
     let (next, mut is_first) = (Cell::new(None), false);
     let entry = Entry { key, next };
     // A mutex may panic, even as the entry leaves. This then tries again, and a second panic aborts.
-    let if_unwinding = Leave(&entry, with_list);
-    with_list(&mut |list| {
-        let link = list.link_to(key);
+    let if_unwinding = Leave(&entry, heap);
+    heap.lend_state(&mut |state| {
+        let link = state.callouts.link_to(key);
         is_first = link.get().is_none();
         link.set(link.get().or(Some(NonNull::from(&entry))));
     });
     let result = is_first.then(|| {
         let result = call();
-        drop(Leave(&entry, with_list));
+        drop(Leave(&entry, heap));
         result
     });
     mem::forget(if_unwinding);

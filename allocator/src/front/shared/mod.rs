@@ -55,7 +55,7 @@ pub(crate) enum Reach {
 /// One or more arenas behind locks. No method is called with a lock held.
 ///
 /// # Safety
-/// `with_state` must give the same state each time, and `allocate_zeroed` a block of zeros that has
+/// `with_state` must be as [`HasState`] says, and `allocate_zeroed` give a block of zeros that has
 /// the layout.
 pub(crate) unsafe trait Shared: Sized {
     type Advice: Advice;
@@ -85,6 +85,21 @@ pub(crate) unsafe trait Shared: Sized {
     fn allocate_zeroed(&self, layout: Layout) -> Tried<Block>;
 
     fn free_block(&self, block: Block);
+}
+
+/// A shared heap of any type.
+///
+/// # Safety
+/// `lend_state` must run `f` once, on the same state each time and under its lock, or unwind.
+pub(crate) unsafe trait HasState {
+    fn lend_state(&self, f: &mut dyn FnMut(&mut State));
+}
+
+// SAFETY: `Shared` promises the same.
+unsafe impl<H: Shared> HasState for H {
+    fn lend_state(&self, f: &mut dyn FnMut(&mut State)) {
+        self.with_state(f);
+    }
 }
 
 impl<H: Shared> View for H {

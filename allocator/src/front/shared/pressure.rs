@@ -6,7 +6,7 @@ use core::cell::Cell;
 use self::Step::*;
 use super::callouts::{Callee, call_out};
 use super::source::{grow, release_empty_chunks};
-use super::{PressureHook, Reach, Shared, State, report_findings};
+use super::{HasState, PressureHook, Reach, Shared, report_findings};
 use crate::base::*;
 use crate::heap::{Arena, Attempt, Effort, region_size_for};
 use crate::memory::{Block, Sealed as _, Spare};
@@ -81,7 +81,7 @@ pub(crate) fn make_room<H: Shared, T>(
         };
         let caller = heap.source().map_or(0, |source| source.caller());
         let need = (layout, could_fit.get(), caller);
-        match reclaim(&|f| heap.with_state(f), &need, &mut hook_calls) {
+        match reclaim(heap, &need, &mut hook_calls) {
             Reclaimed::Buffer(block) => heap.free_block(block),
             Reclaimed::ByHook => {}
             // There may be nothing to take because other threads have freed it all meanwhile.
@@ -115,13 +115,12 @@ pub(super) enum Reclaimed {
 
 /// The request, whether it could fit, and who makes it.
 type Need = (Layout, bool, usize);
-type WithState<'a> = &'a dyn Fn(&mut dyn FnMut(&mut State));
-pub(super) type Reclaim = fn(WithState<'_>, &Need, &mut usize) -> Reclaimed;
+pub(super) type Reclaim = fn(&dyn HasState, &Need, &mut usize) -> Reclaimed;
 
 /// Takes one purgeable buffer, or else calls the hook.
-pub(super) fn reclaim(with_state: WithState<'_>, need: &Need, hook_calls: &mut usize) -> Reclaimed {
+pub(super) fn reclaim(heap: &dyn HasState, need: &Need, hook_calls: &mut usize) -> Reclaimed {
     let (&(layout, could_fit, caller), mut buffer, mut hook) = (need, None, None);
-    with_state(&mut |state| {
+    heap.lend_state(&mut |state| {
         buffer = could_fit.then(|| state.unpinned.take_oldest()).flatten();
         hook = state.hook;
     });
@@ -129,9 +128,8 @@ pub(super) fn reclaim(with_state: WithState<'_>, need: &Need, hook_calls: &mut u
         return Reclaimed::Buffer(block);
     }
     *hook_calls += 1;
-    let with_list = |f: &mut dyn FnMut(&_)| with_state(&mut |state| f(&state.callouts));
     let key = (Callee::Hook, caller);
-    let call = |hook| call_out(&with_list, key, || call_hook(&hook, &layout));
+    let call = |hook| call_out(heap, key, || call_hook(&hook, &layout));
     match hook.filter(|_| *hook_calls <= HOOK_CALLS).and_then(call) {
         Some(true) => Reclaimed::ByHook,
         _ => Reclaimed::Nothing,

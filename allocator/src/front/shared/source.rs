@@ -16,9 +16,7 @@ fn enter<T>(heap: &impl Shared, call: impl FnOnce(&dyn ChunkSource) -> T) -> Opt
     if source.is_reentrant() {
         return Some(call(source));
     }
-    let key = (Callee::Source, source.caller());
-    let with_list = |f: &mut dyn FnMut(&_)| heap.with_state(|state| f(&state.callouts));
-    call_out(&with_list, key, || call(source))
+    call_out(heap, (Callee::Source, source.caller()), || call(source))
 }
 
 /// Asks the source, once, for enough to serve `layout`, and runs `attempt` on what it gives.
@@ -67,6 +65,11 @@ fn set_reserve(heap: &impl Shared, new: Option<Block>) {
 /// that is nested in the source leaves its chunk for the next one.
 #[cold]
 pub(crate) fn release_empty_chunks(heap: &impl Shared, spare: Spare) -> usize {
+    // While a caller is inside the source, a request that interrupts it can't grow the heap.
+    let is_due = |arena: &mut Arena<_>| arena.engine.has_empty_chunk(spare).then_some(());
+    if heap.source().is_none() || heap.find_in_arenas(is_due).is_none() {
+        return 0;
+    }
     let released = enter(heap, |source| {
         let mut bytes = 0;
         while let Some((chunk, held)) = heap.find_in_arenas(|it| it.engine.take_empty_chunk(spare))

@@ -73,8 +73,13 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     #[inline(never)]
     fn resize_in_owner(&self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool> {
         let addr = block.addr();
-        let resize = |arena: &mut Arena<A>| arena.resize(block, new, insist);
-        (self.work(|mut cpu| cpu.with_owner(addr, resize))).unwrap_or(Ok(false))
+        let resize = |mut arena: &mut Arena<A>| Access::resize(&mut arena, block, new, insist);
+        let result = self.work(|mut cpu| {
+            // To a guard, a block whose free was put off looks live.
+            (!Guard::CACHES).then(|| cpu.catch_up());
+            cpu.with_owner(addr, resize)
+        });
+        result.unwrap_or(Ok(false))
     }
 }
 
@@ -99,6 +104,10 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Access for &SmpHeap<C, A, S> {
 
     #[cold]
     fn regrow(&mut self, block: &mut Block, new: Layout, error: AllocError) -> Tried<Second> {
+        // `reallocate` leaves this try out of compact code, where a single arena makes it anyway.
+        if COMPACT && self.resize_in_owner(block, new, true)? {
+            return Ok(None);
+        }
         let addr = block.addr();
         let attempt = |arena: &mut Arena<A>, effort| arena.regrow(block, new, effort);
         let second = shared::make_room(*self, new, error, attempt)?;

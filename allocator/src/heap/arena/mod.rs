@@ -8,7 +8,7 @@
 //! This file is the fast path. Every front end is some way of sharing one or more arenas.
 //!
 //! # Invariants
-//! - **Counted**: the live bytes are those of the blocks that are out and not in the cache, each
+//! - **Summed**: the live bytes are those of the blocks that are out and not in the cache, each
 //!   at its size in whole granules, whatever the heap's state.
 //! - **Marked**: the medium blocks in the cache are all padded.
 #![forbid(unsafe_code)]

@@ -13,7 +13,7 @@ const CHEAP_COPY: usize = 2 * SMALL_MAX;
 pub(crate) type Second = Option<Block>;
 
 /// A front end's way to its arenas, for the length of one call.
-pub(crate) trait Access: Sized {
+pub(crate) trait Access {
     /// A cached block for `new`, if the front end would move `block` there with no look at the maps.
     fn cached(&mut self, block: &Block, new: Layout) -> Option<Block>;
 
@@ -28,35 +28,23 @@ pub(crate) trait Access: Sized {
 
     /// Copies `from` to `to`, frees it, and returns `to`.
     fn move_block(&mut self, from: Block, to: Block) -> Block;
-
-    /// Ends the call.
-    #[inline(always)]
-    fn leave(self) {}
 }
 
 /// Gives `block` the layout `new`, which has its alignment. If this fails, the block is as it was.
 /// Only the fast path is in line, so that the block stays in registers there.
 #[inline(always)]
 pub(crate) fn reallocate(mut via: impl Access, mut block: Block, new: Layout) -> Tried<Block> {
-    if !block.absorbs(new.size()) {
-        let Some(second) = via.cached(&block, new) else {
-            return reallocate_slow(via, block, new);
-        };
-        block = via.move_block(block, second);
+    if block.absorbs(new) {
+        return Ok(block);
     }
-    via.leave();
-    Ok(block)
+    match via.cached(&block, new) {
+        Some(second) => Ok(via.move_block(block, second)),
+        None => reallocate_slow(via, block, new),
+    }
 }
 
 #[cfg_attr(target_pointer_width = "64", inline(never))]
-fn reallocate_slow(mut via: impl Access, block: Block, new: Layout) -> Tried<Block> {
-    let result = stay_or_move(&mut via, block, new);
-    via.leave();
-    result
-}
-
-#[inline(always)]
-fn stay_or_move(via: &mut impl Access, mut block: Block, new: Layout) -> Tried<Block> {
+fn reallocate_slow(mut via: impl Access, mut block: Block, new: Layout) -> Tried<Block> {
     if via.resize(&mut block, new, false)? {
         return Ok(block);
     }
@@ -76,16 +64,9 @@ fn stay_or_move(via: &mut impl Access, mut block: Block, new: Layout) -> Tried<B
 impl<A: Advice> Arena<A> {
     /// Gives `block` the layout `new` where it lies, and returns whether it could. A block that is
     /// cheap to move would rather do that, unless told to `insist`. Then shrinking never fails.
-    ///
-    /// # Errors
-    /// If the block is misused.
-    #[inline(always)]
-    pub(crate) fn resize(&mut self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool> {
-        (self.resize_in_run(block, new, insist)).ok_or(AllocError::NoRoom)
-    }
-
+    /// `None` means that the block is misused.
     #[inline(never)]
-    fn resize_in_run(&mut self, block: &mut Block, new: Layout, insist: bool) -> Option<bool> {
+    pub(crate) fn resize(&mut self, block: &mut Block, new: Layout, insist: bool) -> Option<bool> {
         let (from, to) = (block.len(), charge(new.size()));
         let place = match self.engine.locate(block) {
             Ok(place) => place,
@@ -113,7 +94,7 @@ impl<A: Advice> Arena<A> {
             if !effort.is_bounded() {
                 self.empty_all();
             }
-            if self.resize_in_run(it, new, true) == Some(true) {
+            if Self::resize(self, it, new, true) == Some(true) {
                 return Ok(None);
             }
             let (len, may_slide) = (it.len(), !COMPACT && !effort.is_bounded());
@@ -139,7 +120,7 @@ impl<A: Advice> Access for &mut Arena<A> {
 
     #[inline(always)]
     fn resize(&mut self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool> {
-        Arena::resize(self, block, new, insist)
+        Arena::resize(self, block, new, insist).ok_or(AllocError::NoRoom)
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 use self::Resort::*;
 use super::Arena;
 use crate::base::*;
+use crate::guard::{Guard, Hooks};
 use crate::memory::{Advice, Block, Cache, Look, Unwiped};
 
 /// How hard to try before a request fails.
@@ -62,6 +63,7 @@ impl<A: Advice> Arena<A> {
     /// This only chooses, and each choice is a jump: the common ones then save no registers.
     #[inline(never)]
     fn supply(&mut self, layout: Layout, effort: Effort) -> Option<Block> {
+        self.engine.patrol(layout.size());
         if COMPACT {
             return self.supply_any(layout, effort);
         }
@@ -162,7 +164,8 @@ impl<A: Advice> Arena<A> {
     #[cold]
     fn last_resorts(&mut self, layout: Layout, effort: Effort) -> Option<Block> {
         let may_give_back = !effort.is_bounded() && layout.size() <= self.unused();
-        let look = if may_give_back { Look::All } else { Look::Deep };
+        let is_thorough = may_give_back && !Guard::CACHES;
+        let look = if is_thorough { Look::All } else { Look::Deep };
         let is_refused = |it: &Self| it.engine.refusal() == AllocError::PagesRefused;
         // A heap that can have no slabs and takes no advice needs no code for them.
         let count = if COMPACT && !A::IS_TAKEN { 2 } else { 4 };
@@ -199,6 +202,7 @@ impl<A: Advice> Arena<A> {
         if charge(layout.size()) >= 2 * PAGE
             && let Some(block) = self.engine.cut_unwiped(layout)
         {
+            self.engine.patrol(layout.size());
             self.counters.allocated(1, charge(layout.size()));
             return Ok(block);
         }

@@ -5,8 +5,11 @@ use crate::base::*;
 use crate::memory::ChunkFacts;
 
 /// [`Heap::chunks`](crate::Heap::chunks). A chunk that goes back to its source meanwhile is left out.
-pub(crate) fn chunks(view: &impl View, scale: Scale) -> impl Iterator<Item = ChunkReport> {
-    each_chunk(view).filter_map(move |chunk| report_on(view, chunk, scale))
+pub(crate) fn chunks<V: View>(view: &V, scale: Scale) -> impl Iterator<Item = ChunkReport> {
+    each_chunk(view).filter_map(move |chunk| match V::STEP {
+        usize::MAX => view.look(|arena| report_on(arena, chunk, scale)),
+        _ => report_on(view, chunk, scale),
+    })
 }
 
 /// Counts the free runs of `chunk`, with one look for each bin.

@@ -256,7 +256,7 @@ impl Cache {
     pub(crate) fn push_small(&mut self, block: Block) -> Result<(), Block> {
         let class = SizeClass::small(block.size());
         match self.serves_small(class) {
-            // SAFETY: the cache serves the class, and by *Charged* the block is as long as it.
+            // SAFETY: the cache serves the class, and by *Measured* the block is as long as it.
             true => unsafe { self.push_to(class, block) },
             false => Err(block),
         }
@@ -268,7 +268,7 @@ impl Cache {
         let size = block.size();
         let is_whole = |_: &_| size <= SMALL_MAX || medium_len(size) == size;
         match SizeClass::of(size).filter(is_whole) {
-            // SAFETY: the cache serves the class, and by *Charged* the block is as long as it.
+            // SAFETY: the cache serves the class, and by *Measured* the block is as long as it.
             Some(class) if self.serves(class) => unsafe { self.push_to(class, block) },
             _ => Err(block),
         }

@@ -10,17 +10,13 @@ mod tests;
 use core::ops::{Deref, DerefMut};
 
 pub(crate) use self::place::{Kind, Lost};
-use self::slabs::Directory;
 use super::block::{Batch, Block};
 use super::pages::Advice;
 use super::runs::Runs;
-use crate::base::*;
 use crate::guard::Hooks;
 
 /// It dereferences to its runs, for all that does not concern slabs.
 pub(crate) struct Engine<A: Advice> {
-    /// There is one only while the heap may have slabs.
-    directory: Option<NonNull<Directory>>,
     runs: Runs<A>,
 }
 
@@ -45,16 +41,8 @@ impl<A: Advice> DerefMut for Engine<A> {
 
 impl<A: Advice> Engine<A> {
     pub(crate) const fn new(advice: A) -> Self {
-        Self {
-            directory: None,
-            runs: Runs::new(advice),
-        }
-    }
-
-    /// Forgets all memory and all blocks.
-    pub(crate) fn reset(&mut self) {
-        self.directory = None;
-        self.runs.reset();
+        let runs = Runs::new(advice);
+        Self { runs }
     }
 
     /// Takes out of `batch` the blocks that lie in this heap.

@@ -97,7 +97,7 @@ impl<A: Advice> Place<'_, A, Block> {
             && let class = SizeClass::medium(self.block.size())
             && cache.serves(class)
         {
-            // SAFETY: the cache serves the class, and by *Charged* a padded block is as long as it.
+            // SAFETY: the cache serves the class, and by *Measured* a padded block is as long as it.
             self.block = unsafe { cache.push_to(class, self.block) }.err()?;
         }
         Some(self)
@@ -112,7 +112,7 @@ impl<A: Advice> Place<'_, A, Block> {
             return;
         }
         let ((run, is_padded), runs) = (self.as_run(), &mut self.engine.runs);
-        // SAFETY: the block is *Unique*, and ends here. By *Charged* this is its run, which has no
+        // SAFETY: the block is *Unique*, and ends here. By *Measured* this is its run, which has no
         // edge inside but a mark.
         unsafe {
             is_padded.then(|| runs.flip_mark(self.chunk, run.start));
@@ -131,7 +131,7 @@ impl<A: Advice> Place<'_, A, &mut Block> {
         let ((run, is_padded), runs) = (self.as_run(), &mut self.engine.runs);
         let (size, held, len) = (new.size(), run.end - run.start, Guard::extent(new.size()));
         if !(is_padded && is_medium(size) && medium_len(size) == held) {
-            // SAFETY: by *Charged*, this is the block's run.
+            // SAFETY: by *Measured*, this is the block's run.
             if len > held && !unsafe { runs.grow_up(self.chunk, run.clone(), len - held) } {
                 return false;
             }
@@ -153,10 +153,10 @@ impl<A: Advice> Place<'_, A, &mut Block> {
     pub(crate) fn slide_down(mut self, new: Layout) -> Option<()> {
         let ((run, is_padded), runs) = (self.as_run(), &mut self.engine.runs);
         let len = Some(charge(new.size())).filter(|&len| Guard::CACHES && len > run.len())?;
-        // SAFETY: by *Charged*, this is the block's run.
+        // SAFETY: by *Measured*, this is the block's run.
         let grown = unsafe { runs.grow_down(self.chunk, run.clone(), len, new.align()) }?;
         // SAFETY: the grown run covers the block, which is *Unique*. Once the contents have moved,
-        // what lies past `len` is not the block's, which leaves it *Charged*.
+        // what lies past `len` is not the block's, which leaves it *Measured*.
         unsafe {
             is_padded.then(|| runs.flip_mark(self.chunk, run.start));
             let start = self.chunk.at(grown.start);

@@ -33,6 +33,11 @@ pub(super) struct Directory {
 pub(super) const DIRECTORY_LEN: usize = charge(size_of::<Directory>());
 
 impl<A: Advice> Engine<A> {
+    #[inline(always)]
+    fn directory(&self) -> Option<NonNull<Directory>> {
+        self.directory.map(NonNull::cast)
+    }
+
     #[inline]
     pub(crate) fn has_slabs(&self) -> bool {
         !COMPACT && Guard::CACHES && self.directory.is_some()
@@ -44,7 +49,8 @@ impl<A: Advice> Engine<A> {
             let block = self.cut(Layout::new::<Directory>(), Look::Heads);
             self.directory = block.map(|block| block.into_raw().cast());
             // SAFETY: the block is new and long enough, and a directory of zeros is an empty one.
-            self.directory.inspect(|it| unsafe { it.write_bytes(0, 1) });
+            self.directory()
+                .inspect(|it| unsafe { it.write_bytes(0, 1) });
         }
     }
 
@@ -59,7 +65,7 @@ impl<A: Advice> Engine<A> {
 
     pub(super) fn slab_count(&self) -> usize {
         // SAFETY: the directory is ours.
-        (self.directory).map_or(0, |it| unsafe { (*it.as_ptr()).slabs })
+        (self.directory()).map_or(0, |it| unsafe { (*it.as_ptr()).slabs })
     }
 
     /// Bytes of the directory, the slabs' headers and the guards.
@@ -71,7 +77,7 @@ impl<A: Advice> Engine<A> {
     /// The head of the list of a small `class`, if the heap may have slabs.
     #[inline]
     pub(super) fn list(&self, class: SizeClass) -> Option<*mut Link> {
-        let directory = self.directory.filter(|_| class.index() < SMALL_CLASSES)?;
+        let directory = self.directory().filter(|_| class.index() < SMALL_CLASSES)?;
         // SAFETY: the directory is ours.
         Some(unsafe { &raw mut (*directory.as_ptr()).lists[class.index()] })
     }
@@ -122,7 +128,7 @@ impl<A: Advice> Engine<A> {
     /// take a block at once, which keeps *Listed*.
     #[inline(never)]
     fn add_slab(&mut self, class: SizeClass) -> Option<Slab> {
-        let (list, directory) = (self.list(class)?, self.directory?.as_ptr());
+        let (list, directory) = (self.list(class)?, self.directory()?.as_ptr());
         // SAFETY: the directory is ours.
         let demand = unsafe { &mut (*directory).demand[class.index() % SMALL_CLASSES] };
         if *demand < EARNED_AFTER {
@@ -188,7 +194,7 @@ impl<A: Advice> Engine<A> {
         // SAFETY: the caller's promise.
         unsafe {
             (slab.free() > 0).then(|| slab.unlink());
-            self.directory.inspect(|it| (*it.as_ptr()).slabs -= 1);
+            self.directory().inspect(|it| (*it.as_ptr()).slabs -= 1);
             self.flag(slab, Page::empty());
         }
         // SAFETY: a block is exactly as long as its class and has no edge bit inside, as a plain run

@@ -26,9 +26,9 @@ impl<A: Advice> Runs<A> {
         self.bins.last() == MAX_BINS - 1
     }
 
-    /// Forgets all memory.
-    pub(in crate::memory) fn reset(&mut self) {
-        self.guard = Guard::NEW;
+    /// Forgets all memory and all blocks.
+    pub(crate) fn reset(&mut self) {
+        (self.guard, self.directory) = (Guard::NEW, None);
         self.chunks = Chunks::EMPTY;
         self.bins = Bins::EMPTY;
         if let Some(mut pager) = self.pager() {

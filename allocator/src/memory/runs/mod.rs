@@ -39,6 +39,8 @@ use crate::guard::{Finding, Ground, Guard, Hooks};
 
 /// The chunks of one heap, and the free runs in them.
 pub(crate) struct Runs<A: Advice> {
+    /// The slabs' directory, if they have one. It lies in these runs, so it must not part from them.
+    pub(super) directory: Option<NonNull<()>>,
     pub(super) chunks: Chunks,
     bins: Bins,
     advice: A,
@@ -49,6 +51,7 @@ pub(crate) struct Runs<A: Advice> {
 impl<A: Advice> Runs<A> {
     pub(super) const fn new(advice: A) -> Self {
         Self {
+            directory: None,
             chunks: Chunks::EMPTY,
             bins: Bins::EMPTY,
             advice,
@@ -76,6 +79,11 @@ impl<A: Advice> Runs<A> {
     #[inline]
     pub(crate) fn take_finding(&mut self) -> Option<Finding> {
         self.guard.take_note()
+    }
+
+    #[inline(always)]
+    pub(crate) fn patrol(&mut self, size: usize) {
+        self.guard.patrol(size);
     }
 
     pub(crate) fn advice(&self) -> &A {
@@ -159,7 +167,7 @@ impl<A: Advice> Runs<A> {
     pub(crate) fn cut_padded(&mut self, layout: Layout) -> Option<Block> {
         let size = Some(layout.size()).filter(|&size| Guard::CACHES && is_medium(size))?;
         let block = self.cut(with_size(layout, medium_len(size))?, Look::Heads)?;
-        // SAFETY: the block lies in a chunk, and is as long as its class. The mark keeps *Charged*.
+        // SAFETY: the block lies in a chunk, and is as long as its class. The mark keeps *Measured*.
         let chunk = unsafe { self.chunks.of(block.addr()) };
         // SAFETY: likewise.
         unsafe { self.flip_mark(chunk, block.addr()) };
@@ -213,7 +221,7 @@ impl<A: Advice> Runs<A> {
     #[inline(always)]
     unsafe fn block_in(&mut self, run: NonNull<u8>, layout: Layout) -> Block {
         debug_assert_eq!(gap_to(run.addr().get() + Guard::LEAD, layout.align()), 0);
-        // SAFETY: the caller's promise, which makes the block *Unique* and *Charged*.
+        // SAFETY: the caller's promise, which makes the block *Unique* and *Measured*.
         unsafe {
             self.guard.issue(run, layout);
             Block::new(run.add(Guard::LEAD), layout.size())
