@@ -16,7 +16,7 @@ pub(super) const TIMES_AS_FAST: &str = "× as fast";
 pub(super) fn churn(track: &mut Track, targets: &mut Targets) {
     let mut sheet = Sheet::start(track, targets);
     let (label, script) = SMALL_CHURN;
-    sheet.rows(label, &script(), FULL_HEAP, Bound::AtLeast(2.3));
+    sheet.rows(label, &script(), FULL_HEAP, Bound::AtLeast(2.6));
     let script = synthetic::half_full_churn(100 * KIB);
     sheet.rows(
         "100 KiB heap, half full",
