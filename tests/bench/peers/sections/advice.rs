@@ -11,6 +11,7 @@ use crate::{
     replay::{self, Play},
     report::{Bound, Targets},
     script::Script,
+    synthetic::LARGE_CHURN,
     trace,
 };
 
@@ -41,10 +42,19 @@ pub(super) fn run(track: &mut Track, targets: &mut Targets) {
         let script = build_and_drop(size, 8 * MIB, |_| false);
         in_a_loop(name, &[&script], rounds, targets);
     }
+    let (name, script) = LARGE_CHURN;
+    let slow_down = in_a_loop(name, &[&script()], rounds, targets);
+    let what = format!("{name}, with advice against without");
+    targets.judge(&what, "× the time", Bound::AtMost(3.0), Some(slow_down));
 
     let script = build_and_drop(64, 64 * MIB, |offset| offset.is_multiple_of(256 * KIB));
     let heap = new_heap(Madvise);
-    play(&heap, &[&script]);
+    let play = Play {
+        script: &script,
+        cap: None,
+        each_call: false,
+    };
+    replay::play_on(&heap, play).ok().expect("the heap grows");
     heap.purge();
     let (what, share) = ("64 B live in every 256 KiB", given_back(heap.stats().pages));
     println!("\nWith {what}, {share:.1}% of the pages go back.\n");
@@ -73,23 +83,20 @@ fn build_and_drop(size: usize, bytes: usize, stays: fn(usize) -> bool) -> Script
     script
 }
 
-/// Plays each script once, and returns the mean nanoseconds of a call.
+/// Plays each script once, and returns the mean nanoseconds of a call. What a script leaves live is
+/// freed, untimed, or it would pile up from round to round.
 fn play<A: Advice>(heap: &Heap<A>, scripts: &[&Script]) -> f64 {
     let (mut nanos, mut calls) = (0, 0);
     for &script in scripts {
-        let play = Play {
-            script,
-            cap: None,
-            each_call: false,
-        };
-        let timing = replay::play_on(heap, play).ok().expect("the heap grows");
-        nanos += timing.elapsed.as_nanos();
-        calls += timing.calls.len();
+        let span = replay::play_and_clear(heap, script, || ()).expect("the heap grows");
+        nanos += (span.end - span.start).as_nanos();
+        calls += script.ops().len() - script.warm_up();
     }
     nanos as f64 / calls as f64
 }
 
-fn in_a_loop(name: &str, scripts: &[&Script], rounds: usize, targets: &mut Targets) {
+/// Prints and judges a row. Returns the time with advice over the time without.
+fn in_a_loop(name: &str, scripts: &[&Script], rounds: usize, targets: &mut Targets) -> f64 {
     let (plain, advised) = (new_heap(NoAdvice), new_heap(Madvise));
     let best_of = |rounds| {
         (0..rounds).fold((f64::INFINITY, f64::INFINITY), |(without, with), _| {
@@ -121,6 +128,7 @@ fn in_a_loop(name: &str, scripts: &[&Script], rounds: usize, targets: &mut Targe
     let calls = Some(calls as f64);
     targets.judge(&warm, " advice calls", Bound::AtMost(0.0), calls);
     targets.judge(&idle, "% given back", Bound::AtLeast(90.0), Some(share));
+    with / without
 }
 
 /// The percentage of the pages that were ever used that are volatile.
