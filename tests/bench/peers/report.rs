@@ -48,6 +48,8 @@ impl Row {
 /// A table with a column for each contender. Rows are printed as they are measured.
 pub(crate) struct Table {
     decimals: usize,
+    /// Of each column of figures.
+    widths: Vec<usize>,
     capped: bool,
 }
 
@@ -71,13 +73,17 @@ impl Table {
         names: impl Iterator<Item = &'a str>,
     ) -> Self {
         let names: Vec<String> = names.map(String::from).collect();
-        print_line(unit, &names);
-        let rule = format!("{}:", "-".repeat(FIGURE_WIDTH - 1));
-        print_line(&"-".repeat(LABEL_WIDTH), &vec![rule; names.len()]);
-        Self {
+        let width = |name: &String| name.chars().count().max(FIGURE_WIDTH);
+        let table = Self {
             decimals,
+            widths: names.iter().map(width).collect(),
             capped: false,
-        }
+        };
+        let rule = |width: &usize| format!("{}:", "-".repeat(width - 1));
+        let rules: Vec<String> = table.widths.iter().map(rule).collect();
+        table.print_line(unit, &names);
+        table.print_line(&"-".repeat(LABEL_WIDTH), &rules);
+        table
     }
 
     pub(crate) fn row(&mut self, label: &str, row: &Row) {
@@ -90,7 +96,7 @@ impl Table {
         };
         let cells: Vec<String> = row.0.iter().map(cell).collect();
         self.capped |= cells.iter().any(|cell| cell.ends_with('†'));
-        print_line(label, &cells);
+        self.print_line(label, &cells);
     }
 
     pub(crate) fn finish(self) {
@@ -99,11 +105,12 @@ impl Table {
         }
         println!();
     }
-}
 
-fn print_line(label: &str, cells: &[String]) {
-    let cells = cells.iter().map(|cell| format!(" {cell:>FIGURE_WIDTH$} |"));
-    println!("| {label:LABEL_WIDTH$} |{}", cells.collect::<String>());
+    fn print_line(&self, label: &str, cells: &[String]) {
+        let cells = cells.iter().zip(&self.widths);
+        let cells = cells.map(|(cell, &width)| format!(" {cell:>width$} |"));
+        println!("| {label:LABEL_WIDTH$} |{}", cells.collect::<String>());
+    }
 }
 
 /// A heap's size, for a label.

@@ -1,6 +1,7 @@
 //! The allocators under test. Each is played through `GlobalAlloc`, as programs use it.
 
 mod bare;
+mod dlmalloc;
 mod ours;
 mod peers;
 #[cfg(unix)]
@@ -10,6 +11,7 @@ use linked_list_allocator as linked_list;
 
 use self::{
     bare::{Bare, Locked},
+    dlmalloc::Dlmalloc,
     peers::{Buddy, LockedBuddy, LockedTalc, NoHeap, Rlsf, Rlsf2Mib, Rlsf4Kib, Rlsf128Kib, Talc},
 };
 use crate::replay::Player;
@@ -17,6 +19,7 @@ use crate::replay::Player;
 pub(crate) const RUNHEAP: &str = "runheap";
 pub(crate) const TALC: &str = "talc";
 pub(crate) const RLSF: &str = "rlsf";
+pub(crate) const DLMALLOC: &str = "dlmalloc";
 
 /// One allocator, in each of the forms that are measured.
 pub(crate) struct Contender {
@@ -64,6 +67,11 @@ pub(crate) const ALL: &[Contender] = &[
             Player::of::<Locked<Rlsf>>(),
         )
     },
+    Contender::new(
+        DLMALLOC,
+        Player::of::<Bare<Dlmalloc>>(),
+        Player::of::<Locked<Dlmalloc>>(),
+    ),
     Contender {
         walks_lists: true,
         ..Contender::new(

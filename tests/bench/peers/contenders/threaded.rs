@@ -6,8 +6,9 @@ use mimalloc::MiMalloc;
 use runheap_arch::hosted::HostedHeap;
 
 use super::{
-    RLSF, RUNHEAP, TALC,
+    DLMALLOC, RLSF, RUNHEAP, TALC,
     bare::Locked,
+    dlmalloc::Dlmalloc,
     peers::{LockedTalc, Rlsf},
 };
 use crate::{
@@ -36,6 +37,7 @@ pub(crate) const ALL: &[Entrant] = &[
     locked::<runheap::LockedHeap>("LockedHeap", RUNHEAP),
     locked::<LockedTalc>(LOCKED_TALC, TALC),
     locked::<Locked<Rlsf>>("rlsf, lock", RLSF),
+    locked::<Locked<Dlmalloc>>("dlmalloc, lock", DLMALLOC),
 ];
 
 const fn hosted(name: &'static str, run: fn(&mut Arena, Job) -> Option<f64>) -> Entrant {
