@@ -18,14 +18,15 @@ pub(crate) struct Op {
     /// The size after a [`Call::Reallocate`].
     pub(crate) new_size: u32,
     size: u32,
-    align: u16,
+    /// As a logarithm, so that the alignments of page blocks fit and a call still takes 16 bytes.
+    align_log2: u8,
 }
 
 impl Op {
     #[inline(always)]
     pub(crate) fn layout(self) -> Layout {
-        // SAFETY: `Script::push` copied both numbers, unchanged, from a `Layout`.
-        unsafe { Layout::from_size_align_unchecked(self.size as usize, self.align.into()) }
+        // SAFETY: `Script::push` took the size and the alignment from a `Layout`.
+        unsafe { Layout::from_size_align_unchecked(self.size as usize, 1 << self.align_log2) }
     }
 }
 
@@ -115,7 +116,7 @@ impl Script {
             slot,
             new_size: new_size.try_into().expect("sizes fit 32 bits"),
             size: layout.size().try_into().expect("sizes fit 32 bits"),
-            align: layout.align().try_into().expect("alignments fit 16 bits"),
+            align_log2: layout.align().ilog2() as u8,
         });
     }
 
