@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! synthetic, trace   write a Script: a list of heap calls, made before any clock starts
+//! recorded           reads Scripts from trace files
 //! contenders         put each allocator behind one trait, and list them
 //! replay             plays a Script on one allocator; compiled once for each
 //! jobs               share one allocator among threads
@@ -18,6 +19,7 @@ mod global;
 mod jobs;
 mod options;
 mod race;
+mod recorded;
 mod replay;
 mod report;
 mod script;
@@ -27,7 +29,7 @@ mod trace;
 
 use std::{env, process::ExitCode};
 
-use crate::{arena::Arena, options::Options, race::Track, report::Targets};
+use crate::{arena::Arena, options::Options, race::Track, recorded::Recorded, report::Targets};
 
 fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
@@ -58,10 +60,16 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     }
     match Options::parse(&arguments) {
-        Ok(options) => {
-            run(options);
-            ExitCode::SUCCESS
-        }
+        Ok(options) => match recorded::load(&options.traces) {
+            Ok(recorded) => {
+                run(options, recorded.leak());
+                ExitCode::SUCCESS
+            }
+            Err(message) => {
+                eprintln!("error: {message}");
+                ExitCode::from(2)
+            }
+        },
         Err(message) => {
             eprint!("error: {message}\n\n{}", options::usage());
             ExitCode::from(2)
@@ -69,10 +77,13 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(options: Options) {
+fn run(options: Options, recorded: &'static [Recorded]) {
+    let (limits, contenders) = options.contenders.iter().partition(|it| it.is_limit);
     let mut track = Track {
         arena: Arena::new(),
-        contenders: options.contenders,
+        contenders,
+        limits,
+        recorded,
         rounds: options.rounds,
         quick: options.quick,
     };

@@ -1,9 +1,10 @@
 //! The command line.
 
-use std::num::NonZeroUsize;
+use std::{env, num::NonZeroUsize, path::PathBuf};
 
 use crate::{
     contenders::{self, Contender},
+    recorded,
     sections::{self, Section},
 };
 
@@ -13,12 +14,15 @@ pub(crate) struct Options {
     pub(crate) contenders: Vec<&'static Contender>,
     pub(crate) rounds: Option<NonZeroUsize>,
     pub(crate) quick: bool,
+    /// The folder of the recorded traces.
+    pub(crate) traces: PathBuf,
 }
 
 impl Options {
     pub(crate) fn parse(arguments: &[String]) -> Result<Self, String> {
         let (mut sections, mut contenders, mut rounds) = (Vec::new(), Vec::new(), None);
         let mut quick = false;
+        let mut traces = PathBuf::from(recorded::BUNDLED);
         let mut arguments = (arguments.iter().map(String::as_str)).filter(|&it| it != "--bench");
         while let Some(argument) = arguments.next() {
             let (flag, attached) = match argument.split_once('=') {
@@ -32,6 +36,7 @@ impl Options {
             match flag {
                 "--only" => contenders.extend(value()?.split(',')),
                 "--quick" if attached.is_none() => quick = true,
+                "--traces" => traces = as_typed(value()?),
                 "--rounds" => {
                     let text = value()?;
                     let wrong = |_| format!("--rounds needs a whole number above 0, not {text:?}");
@@ -46,8 +51,14 @@ impl Options {
             contenders: select("contender", contenders::ALL, |it| it.name, &contenders)?,
             rounds,
             quick,
+            traces,
         })
     }
+}
+
+/// Cargo starts a benchmark in its package's folder, but a relative path is meant from the shell's.
+fn as_typed(path: &str) -> PathBuf {
+    PathBuf::from(env::var_os("PWD").unwrap_or_default()).join(path)
 }
 
 /// The items of `all` that are `wanted` by name, or every one if none is.
@@ -67,10 +78,15 @@ fn select<T>(
 
 pub(crate) fn usage() -> String {
     let mut text =
-        "Usage: cargo bench -- [SECTION...] [--only NAME,NAME] [--rounds N] [--quick]\n\nSections:\n".into();
+        "Usage: cargo bench -- [SECTION...] [--only NAME,NAME] [--rounds N] [--quick] [--traces DIR]\n\nSections:\n".into();
     for section in sections::ALL {
         text = format!("{text}  {:<10}{}\n", section.name, section.title);
     }
     let names: Vec<_> = contenders::ALL.iter().map(|it| it.name).collect();
-    format!("{text}\nContenders: {}\n", names.join(", "))
+    format!(
+        "{text}\nContenders: {}\n\n\
+         With --traces, `recorded` and `smallest` use the *.heap and *.frames files of DIR, plain or\n\
+         .zst, in place of the bundled ones. tests/bench/traces/README.md has their format.\n",
+        names.join(", ")
+    )
 }

@@ -8,6 +8,7 @@ use std::{
 use crate::{
     arena::Arena,
     contenders::{Contender, LOOP},
+    recorded::Recorded,
     replay::{NoRoom, Play, Timing},
     script::Script,
 };
@@ -20,6 +21,9 @@ pub(crate) const CAP: Duration = Duration::from_millis(200);
 pub(crate) struct Track {
     pub(crate) arena: Arena,
     pub(crate) contenders: Vec<&'static Contender>,
+    /// The contenders that are no real heaps. Only the recorded traces' times have them.
+    pub(crate) limits: Vec<&'static Contender>,
+    pub(crate) recorded: &'static [Recorded],
     /// The user's choice, in place of each race's own.
     pub(crate) rounds: Option<NonZeroUsize>,
     /// Leaves out the rows that fill most of the arena, which take most of the time.
@@ -51,12 +55,21 @@ impl Track {
 
     /// Returns the lanes in the order of [`Track::lanes`].
     pub(crate) fn race(&mut self, race: &Race) -> Vec<Lane> {
+        self.race_among(self.lanes().collect::<Vec<_>>(), race)
+    }
+
+    /// Returns a lane for each of `contenders`, in their order.
+    pub(crate) fn race_among(
+        &mut self,
+        contenders: impl IntoIterator<Item = &'static Contender>,
+        race: &Race,
+    ) -> Vec<Lane> {
         let lane = |contender| Lane {
             contender,
             rounds: Ok(Vec::new()),
             spent: Duration::ZERO,
         };
-        let mut lanes: Vec<Lane> = self.lanes().map(lane).collect();
+        let mut lanes: Vec<Lane> = contenders.into_iter().map(lane).collect();
         for index in turns(
             lanes.len(),
             self.rounds.map_or(race.rounds, NonZeroUsize::get),

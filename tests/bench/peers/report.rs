@@ -14,6 +14,10 @@ pub(crate) enum Figure {
     /// The time cap came before any result.
     TooSlow,
     NoRoom,
+    /// Not measured in this row.
+    Absent,
+    /// One figure over another, with two decimals in any table.
+    Ratio(f64),
 }
 
 /// Each contender's name and figure.
@@ -26,6 +30,13 @@ impl Row {
             Figure::Whole(value) if other == name => Some(value),
             _ => None,
         })
+    }
+
+    /// The least figure of those contenders that had room, if all the others finished.
+    pub(crate) fn least(&self, names: &[&str]) -> Option<f64> {
+        let with_room = names.iter().filter(|name| !self.had_no_room(name));
+        let figures: Option<Vec<f64>> = with_room.map(|name| self.get(name)).collect();
+        figures?.into_iter().reduce(f64::min)
     }
 
     /// Each column's mean over `rows`, of which there is at least one.
@@ -93,6 +104,8 @@ impl Table {
             Figure::Capped(value) => format!("{value:.0}†"),
             Figure::TooSlow => "†".into(),
             Figure::NoRoom => "no room".into(),
+            Figure::Absent => "-".into(),
+            Figure::Ratio(value) => format!("{value:.2}"),
         };
         let cells: Vec<String> = row.0.iter().map(cell).collect();
         self.capped |= cells.iter().any(|cell| cell.ends_with('†'));

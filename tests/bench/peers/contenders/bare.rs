@@ -24,9 +24,15 @@ pub(super) unsafe trait Exclusive: Sized {
 
     unsafe fn give_back(&mut self, block: Block, layout: Layout);
 
-    /// Moves the block, as `GlobalAlloc` does for a heap that knows no better.
     #[inline]
     unsafe fn resize(&mut self, block: Block, old: Layout, new: Layout) -> Option<Block> {
+        // SAFETY: the two methods have one contract.
+        unsafe { self.relocate(block, old, new) }
+    }
+
+    /// Resizes by moving the block, as `GlobalAlloc` does for a heap that knows no better.
+    #[inline]
+    unsafe fn relocate(&mut self, block: Block, old: Layout, new: Layout) -> Option<Block> {
         let moved = self.take(new)?;
         // SAFETY: both blocks are live, so they are apart, and the old one has the layout `old`.
         unsafe {

@@ -2,6 +2,7 @@
 
 mod bare;
 mod dlmalloc;
+mod lists;
 mod ours;
 mod peers;
 #[cfg(unix)]
@@ -12,6 +13,7 @@ use linked_list_allocator as linked_list;
 use self::{
     bare::{Bare, Locked},
     dlmalloc::Dlmalloc,
+    lists::Lists,
     peers::{Buddy, LockedBuddy, LockedTalc, NoHeap, Rlsf, Rlsf2Mib, Rlsf4Kib, Rlsf128Kib, Talc},
 };
 use crate::replay::Player;
@@ -30,6 +32,8 @@ pub(crate) struct Contender {
     pub(crate) compact: &'static [Player],
     /// Some call walks a list of free blocks, so a row could take hours unless it is capped.
     pub(crate) walks_lists: bool,
+    /// No heap that a program could live with, but a mark of how quick one could be.
+    pub(crate) is_limit: bool,
 }
 
 impl Contender {
@@ -40,6 +44,7 @@ impl Contender {
             locked,
             compact: &[],
             walks_lists: false,
+            is_limit: false,
         }
     }
 }
@@ -86,6 +91,14 @@ pub(crate) const ALL: &[Contender] = &[
             "buddy",
             Player::of::<Bare<Buddy>>(),
             Player::of::<LockedBuddy>(),
+        )
+    },
+    Contender {
+        is_limit: true,
+        ..Contender::new(
+            "lists",
+            Player::of::<Bare<Lists>>(),
+            Player::of::<Locked<Lists>>(),
         )
     },
 ];

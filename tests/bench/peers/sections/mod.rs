@@ -9,6 +9,7 @@ mod memory;
 mod pools;
 #[cfg(target_os = "linux")]
 pub(crate) mod programs;
+mod recorded;
 mod speed;
 #[cfg(unix)]
 mod tags;
@@ -47,6 +48,11 @@ pub(crate) const ALL: &[Section] = &[
         name: "traces",
         title: "Traces of real programs",
         run: speed::traces,
+    },
+    Section {
+        name: "recorded",
+        title: "Recorded traces, in heaps sized from their peak",
+        run: recorded::run,
     },
     Section {
         name: "latency",

@@ -117,7 +117,7 @@ impl<'a> Sheet<'a> {
     }
 }
 
-fn best(lane: &Lane) -> Figure {
+pub(super) fn best(lane: &Lane) -> Figure {
     let Ok(rounds) = &lane.rounds else {
         return Figure::NoRoom;
     };
@@ -129,10 +129,11 @@ fn best(lane: &Lane) -> Figure {
     }
 }
 
-/// runheap's speed over that of the faster of talc and rlsf.
-fn speed_up(row: &Row) -> Option<f64> {
+/// runheap's speed over that of the faster of talc and rlsf. If one of those had no room, the other
+/// is the faster. If neither had, there is nothing to compare with.
+pub(super) fn speed_up(row: &Row) -> Option<f64> {
     if row.had_no_room(RUNHEAP) {
         return Some(0.0);
     }
-    Some(row.get(TALC)?.min(row.get(RLSF)?) / row.get(RUNHEAP)?)
+    Some(row.least(&[TALC, RLSF])? / row.get(RUNHEAP)?)
 }
