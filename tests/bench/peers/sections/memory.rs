@@ -1,11 +1,12 @@
 //! How far a given amount of memory goes. The allocator's own struct is paid for out of it.
 
-use std::{iter, time::Duration};
+use std::{convert::identity, iter, time::Duration};
 
 use crate::{
     arena::{Arena, FULL_HEAP, KIB, MIB},
-    contenders::{Contender, RUNHEAP, TALC},
+    contenders::{Contender, DLMALLOC, RLSF, RUNHEAP, TALC},
     race::{CAP, Track},
+    recorded::Kind,
     replay::{NoRoom, Outcome, Play, Player},
     report::{self, Bound, Figure, Row, Table, Targets},
     script::Script,
@@ -57,8 +58,8 @@ pub(super) fn smallest(track: &mut Track, targets: &mut Targets) {
     let mut table = Table::start("KiB", 0, track.contenders.iter().copied());
     for (name, script) in trace::ALL.iter() {
         let row = each(track, |arena, contender| {
-            let sizes = players(contender).filter_map(|player| smallest_kib(arena, player, script));
-            (sizes.min()).map_or(Figure::NoRoom, |kib| Figure::Whole(kib as f64))
+            let bytes = smallest_heap(arena, contender, script, KIB, None);
+            bytes.map_or_else(identity, |bytes| Figure::Whole((bytes / KIB) as f64))
         });
         let peak = script.peak_bytes().div_ceil(KIB);
         table.row(&format!("{name} ({peak} KiB live at most)"), &row);
@@ -71,6 +72,8 @@ pub(super) fn smallest(track: &mut Track, targets: &mut Targets) {
     }
     table.finish();
 
+    smallest_for_recorded(track, targets);
+
     let mut table = Table::start("bytes", 0, track.contenders.iter().copied());
     let row = each(track, |_, it| {
         Figure::Whole(it.unlocked.struct_bytes as f64)
@@ -79,6 +82,33 @@ pub(super) fn smallest(track: &mut Track, targets: &mut Targets) {
     table.finish();
     let what = "`size_of::<Heap>()`";
     targets.judge(what, " bytes", Bound::AtMost(128.0), row.get(RUNHEAP));
+}
+
+fn smallest_for_recorded(track: &mut Track, targets: &mut Targets) {
+    const STEPS_IN_THE_PEAK: usize = 1000;
+
+    let mut table = Table::start("× the peak", 3, track.contenders.iter().copied());
+    for trace in track.recorded.iter().filter(|it| it.kind == Kind::Heap) {
+        let (name, peak) = (&trace.name, trace.script.peak_bytes());
+        let row = each(track, |arena, contender| {
+            let (step, cap) = (
+                peak / STEPS_IN_THE_PEAK,
+                contender.walks_lists.then_some(CAP),
+            );
+            let bytes = smallest_heap(arena, contender, &trace.script, step, cap);
+            bytes.map_or_else(identity, |bytes| Figure::Whole(bytes as f64 / peak as f64))
+        });
+        table.row(&format!("{name} ({} KiB)", peak.div_ceil(KIB)), &row);
+        let ours = match row.had_no_room(RUNHEAP) {
+            true => Some(f64::INFINITY),
+            false => row.get(RUNHEAP),
+        };
+        let least = row.least(&[TALC, RLSF, DLMALLOC]);
+        let excess = ours.zip(least).map(|(ours, least)| 100.0 * (ours - least));
+        let what = format!("{name}, smallest heap against talc, rlsf and dlmalloc");
+        targets.judge(&what, " points over", Bound::AtMost(1.0), excess);
+    }
+    table.finish();
 }
 
 fn each(track: &mut Track, mut measure: impl FnMut(&mut Arena, &Contender) -> Figure) -> Row {
@@ -130,16 +160,47 @@ fn in_use(track: &mut Track, bytes: usize, script: impl Fn(u64) -> Script) -> Ro
     })
 }
 
-/// By bisection: a number of KiB in which the script runs, and in one fewer does not.
-fn smallest_kib(arena: &mut Arena, player: Player, script: &Script) -> Option<usize> {
-    let mut runs = |kib| play_within(arena, kib * KIB, player, script, None).is_ok();
-    let mut too_few = (script.peak_bytes() - 1) / KIB;
-    let mut enough = too_few + too_few.div_ceil(4);
+/// The fewest bytes in which any of the contender's forms runs the script, to within `step`.
+fn smallest_heap(
+    arena: &mut Arena,
+    contender: &Contender,
+    script: &Script,
+    step: usize,
+    cap: Option<Duration>,
+) -> Result<usize, Figure> {
+    let mut least = Err(Figure::NoRoom);
+    for player in players(contender) {
+        let mut capped = false;
+        let found = bisect(
+            (script.peak_bytes() - 1) / step,
+            FULL_HEAP / step,
+            |steps| {
+                // After one play that was cut short the answer is lost, so no more are made.
+                capped || {
+                    let outcome = play_within(arena, steps * step, player, script, cap);
+                    capped = outcome.as_ref().is_ok_and(|timing| timing.capped);
+                    outcome.is_ok()
+                }
+            },
+        );
+        if capped {
+            return Err(Figure::TooSlow);
+        }
+        if let Some(bytes) = found.map(|steps| steps * step) {
+            least = Ok(least.map_or(bytes, |least: usize| least.min(bytes)));
+        }
+    }
+    least
+}
+
+/// A number above `too_few`, and up to `most`, that `runs` where one fewer does not.
+fn bisect(mut too_few: usize, most: usize, mut runs: impl FnMut(usize) -> bool) -> Option<usize> {
+    let mut enough = (too_few + too_few.div_ceil(4)).min(most);
     while !runs(enough) {
-        (too_few, enough) = (enough, 2 * enough);
-        if enough > FULL_HEAP / KIB {
+        if enough == most {
             return None;
         }
+        (too_few, enough) = (enough, (2 * enough).min(most));
     }
     while enough - too_few > 1 {
         let middle = too_few.midpoint(enough);
