@@ -5,11 +5,13 @@ use std::alloc::Layout;
 use runheap::{Advice, LockedHeap, NoAdvice, PageStats, Spin};
 use runheap_arch::hosted::{Madvise, Mmap};
 
+use super::speed;
 use crate::{
     arena::{FULL_HEAP, KIB, MIB},
-    race::Track,
+    contenders::{self, RUNHEAP},
+    race::{Race, Track},
     replay::{self, Play},
-    report::{Bound, Targets},
+    report::{Bound, Figure, Targets},
     script::Script,
     synthetic::LARGE_CHURN,
     trace,
@@ -30,22 +32,20 @@ pub(super) fn run(track: &mut Track, targets: &mut Targets) {
     let rounds = track.rounds.map_or(ROUNDS, usize::from);
     let traces = || trace::ALL.iter().map(|(name, script)| (*name, script));
     for (name, script) in traces() {
-        in_a_loop(name, &[script], rounds, targets);
+        in_a_loop(name, &[script], rounds).judge(name, targets);
     }
     let all: Vec<_> = traces().map(|(_, script)| script).collect();
-    in_a_loop("the three in turn", &all, rounds, targets);
+    let name = "the three in turn";
+    in_a_loop(name, &all, rounds).judge(name, targets);
     for (name, size) in [
         ("8 MiB as 64 B blocks", 64),
         ("8 MiB as 4 KiB blocks", 4 * KIB),
         ("8 MiB as one block", 8 * MIB),
     ] {
         let script = build_and_drop(size, 8 * MIB, |_| false);
-        in_a_loop(name, &[&script], rounds, targets);
+        in_a_loop(name, &[&script], rounds).judge(name, targets);
     }
-    let (name, script) = LARGE_CHURN;
-    let slow_down = in_a_loop(name, &[&script()], rounds, targets);
-    let what = format!("{name}, with advice against without");
-    targets.judge(&what, "× the time", Bound::AtMost(3.0), Some(slow_down));
+    large_churn(track, rounds, targets);
 
     let script = build_and_drop(64, 64 * MIB, |offset| offset.is_multiple_of(256 * KIB));
     let heap = new_heap(Madvise);
@@ -59,6 +59,36 @@ pub(super) fn run(track: &mut Track, targets: &mut Targets) {
     let (what, share) = ("64 B live in every 256 KiB", given_back(heap.stats().pages));
     println!("\nWith {what}, {share:.1}% of the pages go back.\n");
     targets.judge(what, "% given back", Bound::AtLeast(85.0), Some(share));
+}
+
+/// Only its time is judged. The freeing of its blocks after each round causes advice calls too.
+fn large_churn(track: &mut Track, rounds: usize, targets: &mut Targets) {
+    let (name, script) = (LARGE_CHURN.0, &LARGE_CHURN.1());
+    let Looped { without, with, .. } = in_a_loop(name, &[script], rounds);
+    let what = format!("{name}, with advice against without");
+    targets.judge(
+        &what,
+        "× the time",
+        Bound::AtMost(3.0),
+        Some(with / without),
+    );
+
+    // Both of those heaps have a source, so their ratio hides whatever that costs.
+    let race = Race {
+        script,
+        heap_bytes: FULL_HEAP,
+        locked: true,
+        each_call: false,
+        rounds,
+    };
+    let ours = contenders::ALL.iter().filter(|it| it.name == RUNHEAP);
+    if let Figure::Whole(fixed) = speed::best(&track.race_among(ours, &race)[0]) {
+        println!(
+            "\nOver a fixed region, with no source and no advice, {name} takes {fixed:.1} ns a \
+             call. With both it takes {:.2} times that.",
+            with / fixed
+        );
+    }
 }
 
 /// One chunk, which a live block keeps from its source, so that only advice gives memory back.
@@ -95,8 +125,26 @@ fn play<A: Advice>(heap: &Heap<A>, scripts: &[&Script]) -> f64 {
     nanos as f64 / calls as f64
 }
 
-/// Prints and judges a row. Returns the time with advice over the time without.
-fn in_a_loop(name: &str, scripts: &[&Script], rounds: usize, targets: &mut Targets) -> f64 {
+/// The figures of a row that targets rest on.
+struct Looped {
+    /// The nanoseconds of a call, without advice and with it.
+    without: f64,
+    with: f64,
+    calls_once_warm: f64,
+    percent_given_back: f64,
+}
+
+impl Looped {
+    fn judge(self, name: &str, targets: &mut Targets) {
+        let (warm, idle) = (format!("{name}, once warm"), format!("{name}, left idle"));
+        let (calls, share) = (Some(self.calls_once_warm), Some(self.percent_given_back));
+        targets.judge(&warm, " advice calls", Bound::AtMost(0.0), calls);
+        targets.judge(&idle, "% given back", Bound::AtLeast(90.0), share);
+    }
+}
+
+/// Measures and prints a row.
+fn in_a_loop(name: &str, scripts: &[&Script], rounds: usize) -> Looped {
     let (plain, advised) = (new_heap(NoAdvice), new_heap(Madvise));
     let best_of = |rounds| {
         (0..rounds).fold((f64::INFINITY, f64::INFINITY), |(without, with), _| {
@@ -124,11 +172,12 @@ fn in_a_loop(name: &str, scripts: &[&Script], rounds: usize, targets: &mut Targe
         "| {name} | {without:.1} | {with:.1} | {warm_up} | {calls} | {refaults} | {steps} \
          | {share:.1} |"
     );
-    let (warm, idle) = (format!("{name}, once warm"), format!("{name}, left idle"));
-    let calls = Some(calls as f64);
-    targets.judge(&warm, " advice calls", Bound::AtMost(0.0), calls);
-    targets.judge(&idle, "% given back", Bound::AtLeast(90.0), Some(share));
-    with / without
+    Looped {
+        without,
+        with,
+        calls_once_warm: calls as f64,
+        percent_given_back: share,
+    }
 }
 
 /// The percentage of the pages that were ever used that are volatile.
