@@ -1,10 +1,11 @@
 //! Size classes: the lengths that are cached.
 //!
-//! A *small* class is one exact length, up to 64 granules. A *medium* class is a step of lengths,
-//! up to 65,536 granules, whose blocks are all padded to the step's end so that any serves for any.
+//! An *exact* class is one length, up to 8 KiB; the first 64 are the *small* ones. A *medium* class
+//! is a step of lengths, from there up to 65,536 granules, whose blocks are all as long as the
+//! step's end so that any serves for any. A cache uses medium classes where its exact ones stop.
 #![forbid(unsafe_code)]
 
-use super::{GRANULE, step_of, step_shift, step_start};
+use super::{COMPACT, GRANULE, step_of, step_shift, step_start};
 
 /// The number of small classes.
 pub(crate) const SMALL_CLASSES: usize = 64;
@@ -12,29 +13,31 @@ pub(crate) const SMALL_CLASSES: usize = 64;
 /// The longest small block.
 pub(crate) const SMALL_MAX: usize = SMALL_CLASSES * GRANULE;
 
+/// The longest block that has an exact class. Only longer ones are ever padded.
+pub(crate) const EXACT_MAX: usize = 8 << 10;
+
 /// The longest medium block.
 pub(crate) const MEDIUM_MAX: usize = 65_536 * GRANULE;
 
-/// The longest block that is cached where idle memory has other uses: by a CPU, or by a heap that
-/// gives pages or chunks back.
+/// The longest block that a CPU caches.
 pub(crate) const THRIFTY_MAX: usize = 1024 * GRANULE;
 
 /// What turns a step of length into the index of its medium class.
-const MEDIUM_BIAS: usize = SMALL_CLASSES - step_of(SMALL_CLASSES);
+const MEDIUM_BIAS: usize = EXACT_MAX / GRANULE - step_of(SMALL_CLASSES);
 
-const _: () = assert!(SizeClass::medium(SMALL_MAX + 1).index() == SMALL_CLASSES);
+const _: () = assert!(SizeClass::medium(SMALL_MAX + 1).offset() == EXACT_MAX);
 const _: () = assert!(SizeClass::medium(MEDIUM_MAX).len() == MEDIUM_MAX);
 
-/// A class's index, times [`GRANULE`]. One mask makes that from a small size, and it is both the
+/// A class's index, times [`GRANULE`]. For an exact class, one mask makes that from a size, and it is both the
 /// offset of the class's stack and, but for a granule, its length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SizeClass(usize);
 
 impl SizeClass {
-    /// The class of a `size` from 1 to [`SMALL_MAX`]. Any other size gives an index that is too
-    /// high for a small class, so one comparison checks both ends.
+    /// The exact class of a `size` from 1 to [`EXACT_MAX`]. Any other size gives an offset that is
+    /// too high for an exact class, so one comparison checks both ends.
     #[inline]
-    pub(crate) const fn small(size: usize) -> Self {
+    pub(crate) const fn exact(size: usize) -> Self {
         Self(size.wrapping_sub(1) & !(GRANULE - 1))
     }
 
@@ -44,18 +47,28 @@ impl SizeClass {
         Self::at(step_of((size - 1) / GRANULE) + MEDIUM_BIAS)
     }
 
-    /// The class of any `size` up to [`MEDIUM_MAX`].
+    /// The small or medium class of any `size` up to [`MEDIUM_MAX`].
     #[inline]
     pub(crate) const fn of(size: usize) -> Option<Self> {
         match size {
             0 => Some(Self(0)),
-            1..=SMALL_MAX => Some(Self::small(size)),
+            1..=SMALL_MAX => Some(Self::exact(size)),
             _ if size <= MEDIUM_MAX => Some(Self::medium(size)),
             _ => None,
         }
     }
 
-    /// The first `count` classes.
+    /// The first `count` medium classes.
+    pub(crate) fn first_medium(count: usize) -> impl Iterator<Item = Self> {
+        (0..count).map(|index| Self::at(EXACT_MAX / GRANULE + index))
+    }
+
+    #[inline]
+    pub(crate) const fn is_exact(self) -> bool {
+        self.0 < EXACT_MAX
+    }
+
+    /// The first `count` exact classes.
     pub(crate) fn first(count: usize) -> impl Iterator<Item = Self> {
         (0..count).map(Self::at)
     }
@@ -76,17 +89,17 @@ impl SizeClass {
         self.0
     }
 
-    /// The length of a small class's blocks.
+    /// The length of an exact class's blocks.
     #[inline]
-    pub(crate) const fn small_len(self) -> usize {
+    pub(crate) const fn exact_len(self) -> usize {
         self.0 + GRANULE
     }
 
     /// The length of the class's blocks.
     #[inline]
     pub(crate) const fn len(self) -> usize {
-        if self.0 < SMALL_MAX {
-            self.small_len()
+        if self.is_exact() {
+            self.exact_len()
         } else {
             step_start(self.index() - MEDIUM_BIAS + 1) * GRANULE
         }
@@ -97,6 +110,12 @@ impl SizeClass {
 #[inline]
 pub(crate) const fn is_medium(len: usize) -> bool {
     SMALL_MAX < len && len <= MEDIUM_MAX
+}
+
+/// Whether a block of `size` may be padded to its medium class.
+#[inline]
+pub(crate) const fn is_paddable(size: usize) -> bool {
+    !COMPACT && EXACT_MAX < size && size <= MEDIUM_MAX
 }
 
 /// The length of the class of a medium `size`, by a shorter way than through the class.
@@ -116,10 +135,15 @@ mod tests {
             let class = if is_medium(size) {
                 SizeClass::medium(size)
             } else {
-                SizeClass::small(size)
+                SizeClass::exact(size)
             };
             assert!(class.len() >= size && (!is_medium(size) || class.len() == medium_len(size)));
-            assert!(class.0 == 0 || SizeClass(class.0 - GRANULE).len() < size);
+            let below = match class.0 {
+                0 => 0,
+                EXACT_MAX => SMALL_MAX,
+                offset => SizeClass(offset - GRANULE).len(),
+            };
+            assert!(below < size);
         }
     }
 }

@@ -74,7 +74,7 @@ impl Block {
     /// Takes the size of `new`, if that needs nothing of the heap.
     #[inline(always)]
     pub(crate) fn absorbs(&mut self, new: Layout) -> bool {
-        let is_same = Guard::CACHES && SizeClass::small(new.size()) == SizeClass::small(self.size);
+        let is_same = Guard::CACHES && SizeClass::exact(new.size()) == SizeClass::exact(self.size);
         self.size = if is_same { new.size() } else { self.size };
         is_same
     }

@@ -172,10 +172,10 @@ fn stats_count_blocks_failures_and_the_peak() {
 #[test]
 fn a_block_that_was_padded_in_a_roomy_heap_grows_downward_in_a_full_one() {
     let mut fixture = Fixture::new(9 * MIB);
-    let [_, below, earlier] = [1, 2 * MIB, 5000].map(|size| fixture.take(size));
+    let [_, below, earlier] = [1, 2 * MIB, 9000].map(|size| fixture.take(size));
     // Padding has to be earned by a free.
     fixture.free(earlier);
-    let mut block = fixture.take(5000);
+    let mut block = fixture.take(9000);
     fixture.exhaust();
     let addr = below.addr();
     fixture.free(below);

@@ -195,7 +195,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Cpu<'_, C, A, S> {
     #[cold]
     fn replace_cache(&mut self, new: Cache) {
         let mut old = mem::replace(&mut self.local.cache, new);
-        for class in SizeClass::first(old.classes()) {
+        for class in old.classes() {
             if let Some(mut stack) = old.stack(class) {
                 (self.way).give_back(&mut self.local.owner, stack.drain(usize::MAX));
             }
@@ -266,7 +266,7 @@ impl<C, A: Advice, S: Source> SmpHeap<C, A, S> {
         let sharers = self.online.load(Relaxed).div_ceil(shards).max(MIN_SHARERS);
         let share =
             self.largest_shard.load(Relaxed) >> sharers.next_power_of_two().trailing_zeros();
-        let (share, made_for) = (share.min(MAX_SHARE), local.cache.made_for());
+        let (share, made_for) = (share.min(MAX_SHARE), local.cache.shape().made_for());
         let least = share.max(Shape::MIN_HEAP);
         let suits = made_for / 2 <= least && share < 2 * made_for;
         (!suits && local.status != Status::Offline).then(|| 1 << least.ilog2())
@@ -278,8 +278,7 @@ impl<C, A: Advice, S: Source> SmpHeap<C, A, S> {
 fn new_cache(arena: &mut Arena<impl Advice>, share: usize) -> Option<Cache> {
     arena.policy().allows_cache().then_some(())?;
     let table = |layout| arena.allocate_slow(layout, Effort::Usual).ok();
-    let shape = Shape::for_heap(share, THRIFTY_MAX);
-    Cache::new(shape, (share, CACHE_LINE), table)
+    Cache::new(Shape::for_cpu(share), CACHE_LINE, table)
 }
 
 impl<A: Advice> Shard<A> {

@@ -188,7 +188,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     fn allocate_cached(&self, layout: Layout) -> Option<Block> {
         self.with_local(|local| {
             let local = local?;
-            let block = local.cache.pop_small(layout)?;
+            let block = local.cache.pop_exact(layout)?;
             local.allocations = local.allocations.wrapping_add(1);
             Some(block)
         })
@@ -198,7 +198,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     fn free_cached(&self, block: Block) -> Result<(), Block> {
         let is_current = |local: &&mut Local| local.drains == self.drains.load(Relaxed);
         self.with_local(|local| match local.filter(is_current) {
-            Some(local) => local.cache.push_small(block),
+            Some(local) => local.cache.push_exact(block),
             None => Err(block),
         })
     }

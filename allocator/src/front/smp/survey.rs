@@ -25,13 +25,13 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
                 cpu.free_deferred();
                 cpu.report();
                 let local = &cpu.local;
-                for class in SizeClass::first(local.cache.classes()) {
+                for class in local.cache.classes() {
                     let count = local.cache.blocks(class).map_or(0, <[_]>::len);
                     blocks.fetch_add(count, Relaxed);
                     cached_bytes.fetch_add(count * class.len(), Relaxed);
                 }
-                blocks.fetch_add(local.cache.classes().min(1), Relaxed);
-                table_bytes.fetch_add(local.cache.table_len(), Relaxed);
+                blocks.fetch_add(local.cache.has_table().into(), Relaxed);
+                table_bytes.fetch_add(local.cache.overhead(), Relaxed);
             });
         });
 
@@ -87,7 +87,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     }
 
     fn check_cache(&self, local: &Local) -> Result<(), Corruption> {
-        for class in SizeClass::first(local.cache.classes()) {
+        for class in local.cache.classes() {
             let blocks = local.cache.checked_blocks(class)?;
             let mut shards = self.shards.iter();
             let mut found = 0;
@@ -125,8 +125,7 @@ fn round_largest(stats: &mut Stats) {
     // A medium request is rounded up, so only a whole class's length is sure to fit.
     if is_rounded(stats.largest_free_bytes) {
         let class = SizeClass::medium(stats.largest_free_bytes + 1);
-        stats.largest_free_bytes = SizeClass::first(class.index())
-            .last()
-            .map_or(0, SizeClass::len);
+        let below = SizeClass::first_medium(class.index() - EXACT_MAX / GRANULE).last();
+        stats.largest_free_bytes = below.map_or(SMALL_MAX, SizeClass::len);
     }
 }

@@ -7,7 +7,7 @@ use super::Arena;
 use crate::base::*;
 use crate::memory::{Advice, Batch, Cache, Stack};
 
-/// Small blocks in a batch that must be cut from the runs one by one.
+/// Small blocks in a batch that must be cut from the runs.
 const PLAIN_BATCH: usize = 8;
 
 impl<A: Advice> Arena<A> {
@@ -18,30 +18,33 @@ impl<A: Advice> Arena<A> {
         let Some(mut stack) = cache.stack(class).filter(|stack| stack.len() == 0) else {
             return;
         };
-        if let Some(mut own) = self.cache.stack(class) {
+        if let Some(mut own) = self.stack_like(class) {
             // An empty stack has room for a batch.
             let _ = stack.push_all(own.drain(stack.batch()));
         }
-        if stack.len() == 0 && class.index() < SMALL_CLASSES {
+        if stack.len() == 0 && class.is_exact() {
             self.cut_batch(&mut stack);
         }
         self.counters.allocated(stack.len(), class.len());
     }
 
+    /// The arena's own stack for blocks that are as long as `class`.
+    #[inline]
+    fn stack_like(&mut self, class: SizeClass) -> Option<Stack<'_>> {
+        self.cache.stack(self.cache.class_of(class.len())?)
+    }
+
     /// Puts new blocks on the empty stack of a small class.
     #[inline]
     fn cut_batch(&mut self, stack: &mut Stack<'_>) {
-        let (len, count) = (stack.class().small_len(), stack.batch());
-        if self.cache_needs_tending(len) {
+        let (len, count) = (stack.class().exact_len(), stack.batch());
+        if self.cache_needs_tending(len * count) {
             self.tend_cache();
         }
         if self.policy().is_roomy() {
             self.engine.fill(stack, count, true);
-        } else if self.policy().allows_cache()
-            && let Ok(layout) = Layout::from_size_align(len, 1)
-        {
-            let blocks = (0..count.min(PLAIN_BATCH)).map_while(|_| self.find_block(layout));
-            blocks.for_each(|block| stack.push(block));
+        } else if self.policy().allows_cache() {
+            self.engine.cut_batch(stack, count.min(PLAIN_BATCH), 1);
         }
     }
 
@@ -49,14 +52,23 @@ impl<A: Advice> Arena<A> {
     #[inline]
     pub(crate) fn take_back(&mut self, batch: &mut Batch<'_>) {
         let (class, mut own) = (batch.class(), self.engine.own_part(batch));
-        if class.index() >= SMALL_CLASSES {
+        if class.len() > EXACT_MAX {
             while let Some(block) = own.pop() {
                 self.free_slow(block);
             }
             return;
         }
-        self.counters.freed(own.count(), class.small_len());
-        let kept = match self.cache.stack(class) {
+        let (len, count) = (class.len(), own.count());
+        self.counters.freed(count, len);
+        let lacks_room = |stack: Stack<'_>| stack.depth() - stack.len() < count;
+        if let Some(exact) = self.cache.exact_class(len) {
+            while self.cache.stack(exact).is_some_and(lacks_room) && self.deepen(exact) {}
+        }
+        let kept = match self
+            .cache
+            .exact_class(len)
+            .and_then(|it| self.cache.stack(it))
+        {
             Some(mut stack) => stack.push_all(own),
             None => Err(own),
         };

@@ -1,8 +1,8 @@
 //! An arena: one heap's choices of where a block comes from, where it goes, and how it is resized.
 //!
 //! ```text
-//! allocate ──> cache ──miss──> allocate_slow ──> slab | padded run | run ──> the last resorts
-//! free     ──> cache ──full──> free_slow     ──> slab | run
+//! allocate ──> cache ──miss──> allocate_slow ──> slab | batch | padded run | run ──> the last resorts
+//! free     ──> cache ──full──> free_slow     ──> deeper stack | slab | run
 //! ```
 //!
 //! This file is the fast path. Every front end is some way of sharing one or more arenas.
@@ -19,6 +19,7 @@ mod policy;
 mod release;
 mod resize;
 mod supply;
+mod tend;
 
 use self::counters::Counters;
 use self::policy::Policy;
@@ -65,7 +66,8 @@ impl<A: Advice> Arena<A> {
         Policy {
             size: self.engine.size(),
             used: self.counters.live(),
-            classes: self.cache.classes(),
+            is_wary: self.cache.is_wary(),
+            allocations: self.counters.allocations,
             is_elastic: self.engine.is_elastic(),
             takes_advice: A::IS_TAKEN,
         }
@@ -79,18 +81,18 @@ impl<A: Advice> Arena<A> {
     #[cfg_attr(target_pointer_width = "64", inline)]
     #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     pub(crate) fn allocate_cached(&mut self, layout: Layout) -> Option<Block> {
-        let block = self.cache.pop_small(layout)?;
+        let block = self.cache.pop_exact(layout)?;
         self.counters
-            .allocated(1, SizeClass::small(layout.size()).small_len());
+            .allocated(1, SizeClass::exact(layout.size()).exact_len());
         Some(block)
     }
 
     #[cfg_attr(target_pointer_width = "64", inline)]
     #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     pub(crate) fn free(&mut self, block: Block) {
-        let class = SizeClass::small(block.size());
-        match self.cache.push_small(block) {
-            Ok(()) => self.counters.freed(1, class.small_len()),
+        let class = SizeClass::exact(block.size());
+        match self.cache.push_exact(block) {
+            Ok(()) => self.counters.freed(1, class.exact_len()),
             Err(block) => self.free_slow(block),
         }
     }

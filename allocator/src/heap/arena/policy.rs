@@ -3,23 +3,41 @@
 //! | Heap | Has |
 //! |---|---|
 //! | under 512 granules, or over 7/8 full | runs alone |
-//! | from there up | a cache of small blocks |
-//! | *roomy*: 8 MiB or more, and at most half full | slabs and padded medium blocks too |
+//! | from there up | a cache, with shallow stacks |
+//! | *easy*: at most 3/4 full | stacks as deep as their class has needed, and blocks cut in batches |
+//! | *roomy*: 8 MiB or more, and at most half full | slabs and padded blocks too |
+//!
+//! A *thrifty* heap is one that gives pages or chunks back. Its idle memory has other uses, so its
+//! stacks stay shallow.
 
 use crate::base::*;
 use crate::guard::{Guard, Hooks};
-use crate::memory::{History, Shape};
+use crate::memory::{History, Shape, Stack};
 
-/// A heap that is not roomy empties its cache each time that it fills by this part of what is left.
+/// A tight heap empties its cache each time that it fills by this part of what is left.
 const FILL_STEPS: usize = 8;
+
+/// A heap that has been tight is easy again once it has cut some 64 times its free bytes.
+const WARY_REVIEWS: usize = 128 * FILL_STEPS;
+
+/// The depth of a stack's first slots.
+const FIRST_DEPTH: usize = 6;
+
+/// The most blocks that are cut at once.
+const MAX_BATCH: usize = 32;
+
+/// A program sets up for so many allocations, and keeps much of what it makes then. Blocks cached
+/// meanwhile would leave holes among those for good, so only the shortest are.
+const SET_UP: (u64, usize) = (1024, 4 * GRANULE);
 
 /// All that the choices go by.
 #[derive(Clone, Copy)]
 pub(crate) struct Policy {
     pub(super) size: usize,
     pub(super) used: usize,
-    /// The size classes that the cache serves.
-    pub(super) classes: usize,
+    /// Whether the heap has lately been more than 3/4 full.
+    pub(super) is_wary: bool,
+    pub(super) allocations: u64,
     /// Whether the heap can expect more chunks from a source.
     pub(super) is_elastic: bool,
     pub(super) takes_advice: bool,
@@ -43,7 +61,39 @@ impl Policy {
 
     #[inline]
     pub(super) fn is_roomy(self) -> bool {
-        !COMPACT && self.classes > SMALL_CLASSES && self.used <= self.nominal_size() / 2
+        let size = self.nominal_size();
+        !COMPACT && size >= Shape::ROOMY_HEAP && self.used <= size / 2
+    }
+
+    #[inline]
+    fn is_tight(self, used: usize) -> bool {
+        used > self.nominal_size() / 4 * 3
+    }
+
+    #[inline]
+    fn is_easy(self) -> bool {
+        !COMPACT && !self.is_wary && !self.is_tight(self.used)
+    }
+
+    #[inline]
+    fn is_setting_up(self) -> bool {
+        self.allocations < SET_UP.0 && !self.is_roomy()
+    }
+
+    /// Notes that the heap has had `used` bytes live.
+    #[inline]
+    pub(super) fn remember(self, history: &mut History, used: usize) {
+        if !COMPACT {
+            history.wariness = match self.is_tight(used) {
+                true => WARY_REVIEWS,
+                false => history.wariness.saturating_sub(1),
+            };
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_thrifty(self) -> bool {
+        self.is_elastic || self.takes_advice
     }
 
     /// Whether there is memory to spare for a cache, the heap's own or a CPU's.
@@ -52,46 +102,86 @@ impl Policy {
         Guard::CACHES && self.used < self.nominal_size() / 8 * 7
     }
 
-    /// Where idle memory has other uses, long blocks are not cached.
+    /// Whether a cache of that shape is missing, or too small.
     #[inline]
-    fn longest_cached(self) -> usize {
-        match self.is_elastic || self.takes_advice {
-            true => THRIFTY_MAX,
-            false => MEDIUM_MAX,
-        }
-    }
-
-    /// Whether a cache that was made for a heap of that size is missing, or too small.
-    #[inline]
-    pub(super) fn has_outgrown(self, made_for: usize) -> bool {
-        self.nominal_size() / 2 >= made_for
+    pub(super) fn has_outgrown(self, shape: Shape) -> bool {
+        self.nominal_size() / 2 >= shape.made_for()
     }
 
     /// A request that no cache could serve is no reason to make one.
     #[inline]
     pub(super) fn wants_cache_for(self, len: usize) -> bool {
-        len <= self.longest_cached().min(self.nominal_size() / 32) && self.allows_cache()
+        let longest = match self.is_thrifty() {
+            true if self.is_roomy() => (self.used / 4).clamp(THRIFTY_MAX, MEDIUM_MAX),
+            true => THRIFTY_MAX,
+            false => MEDIUM_MAX,
+        };
+        len <= longest.min(self.nominal_size() / 32) && self.allows_cache()
     }
 
-    /// Whether to empty the cache, given how far the live bytes have risen since the last time.
+    /// The shape of a new cache, and whether slabs go with it.
+    pub(super) fn new_cache(self) -> (Shape, bool) {
+        let size = 1 << (usize::BITS - 1 - (self.nominal_size() | 1).leading_zeros());
+        (Shape::for_heap(size), !COMPACT && size >= Shape::ROOMY_HEAP)
+    }
+
+    /// The next depth for a stack that has proved too shallow, unless it is to stay as it is.
+    #[inline]
+    pub(super) fn deeper(self, shape: Shape, stack: &Stack<'_>) -> Option<usize> {
+        let (class, depth) = (stack.class(), stack.depth());
+        if self.is_setting_up() && class.len() > SET_UP.1 {
+            return None;
+        }
+        let next = if depth == 0 {
+            FIRST_DEPTH
+        } else {
+            2 * depth + 2
+        };
+        let most = match class.len() {
+            ..=EXACT_MAX if self.is_easy() && !self.is_thrifty() => Stack::DEEPEST,
+            ..=EXACT_MAX => shape.depth(class),
+            ..=THRIFTY_MAX if self.is_thrifty() => shape.depth(class),
+            _ => 4 * shape.depth(class),
+        };
+        Some(next.min(most)).filter(|&next| next > depth)
+    }
+
+    /// How many blocks of `len` to cut for a class that has had so many `misses`. At most half of
+    /// all that it has been cut can then go unused.
+    #[inline]
+    pub(super) fn batch(self, len: usize, misses: usize) -> usize {
+        let bytes = match self.is_thrifty() {
+            true => (self.free() / 64).min(32 << 10),
+            false => self.free() / 64,
+        };
+        let most = (bytes >> len.ilog2()).clamp(1, MAX_BATCH);
+        if self.is_easy() && !self.is_setting_up() {
+            (misses / 2).clamp(1, most)
+        } else {
+            1
+        }
+    }
+
+    /// Whether it is worth counting the cached bytes for [`is_stale`](Self::is_stale).
+    #[inline]
+    pub(super) fn minds_cached_bytes(self) -> bool {
+        self.is_easy() && !self.is_roomy()
+    }
+
+    /// Whether to empty a cache that holds `cached` bytes. It also says when to ask again.
     ///
     /// Cached blocks part free runs, and new blocks would be fitted round them for good. So a heap
-    /// that is filling up empties its cache now and then.
+    /// that is tight empties its cache now and then as it fills. An easy one does so only when it
+    /// goes on cutting blocks while most of its free memory is cached, and so of the wrong sizes.
     #[inline]
-    pub(super) fn is_stale(self, history: &mut History) -> bool {
+    pub(super) fn is_stale(self, history: &mut History, cached: usize) -> bool {
+        let free = self.nominal_size().saturating_sub(self.used);
+        history.until_review = free / (2 * FILL_STEPS);
         history.low_water = history.low_water.min(self.used);
-        self.used - history.low_water > self.free() / FILL_STEPS
-    }
-
-    /// The shape of a new cache, the size of heap that it suits, and whether slabs go with it.
-    pub(super) fn new_cache(self) -> (Shape, usize, bool) {
-        let size = 1 << (usize::BITS - 1 - (self.nominal_size() | 1).leading_zeros());
-        let made_for = if size >= Shape::FULL_HEAP {
-            usize::MAX
-        } else {
-            size
-        };
-        let shape = Shape::for_heap(size, self.longest_cached());
-        (shape, made_for, !COMPACT && size >= Shape::ROOMY_HEAP)
+        self.remember(history, self.used);
+        match self.is_easy() || self.is_roomy() {
+            true => cached > free / 4 * 3,
+            false => self.used - history.low_water > self.free() / FILL_STEPS,
+        }
     }
 }

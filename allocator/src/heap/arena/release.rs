@@ -1,8 +1,8 @@
 //! Behind the fast path: where a freed block goes, and giving back what is cached or idle.
 
-use super::Arena;
+use super::{Arena, Policy};
 use crate::base::*;
-use crate::memory::{Advice, Block, Cache, Ledger, PurgePolicy};
+use crate::memory::{Advice, Block, Kind, Ledger, PurgePolicy};
 
 /// A slab with at most this share of its blocks in use may well hide a page that could go back.
 const SPARSE_PERCENT: usize = 10;
@@ -14,44 +14,73 @@ impl<A: Advice> Arena<A> {
     /// The slow path: frees a block that the cache did not take. Each choice is a jump.
     #[inline(never)]
     pub(super) fn free_slow(&mut self, block: Block) {
-        match block.size() {
-            ..=SMALL_MAX if self.engine.has_slabs() => return self.free_by_batch(block),
-            size if !COMPACT && is_medium(size) => self.free_medium(block),
+        match self.cache.exact_class(block.size()) {
+            Some(class) if !COMPACT => return self.overflow(class, block),
+            _ if is_paddable(block.size()) => self.free_long(block),
             _ => self.free_exact(block, true),
         }
         self.engine.evict(false);
     }
 
+    /// Frees a block that may be padded.
     #[inline(never)]
-    fn free_medium(&mut self, block: Block) {
-        let (len, is_roomy) = (block.len(), self.policy().is_roomy());
+    fn free_long(&mut self, block: Block) {
+        let (size, policy) = (block.size(), self.policy());
+        let may_cache = policy.is_roomy() && !(policy.is_thrifty() && self.has_long_excess(size));
         let Ok(mut place) = self.engine.locate(block) else {
             return;
         };
-        self.counters.freed(1, len);
-        if is_roomy {
+        self.counters.freed(1, charge(size));
+        if may_cache {
             let Some(uncached) = place.cache_padded(&mut self.cache) else {
-                return;
+                return self.count_long(size, 1);
             };
             place = uncached;
         }
+        let was_full = may_cache && place.kind() == Kind::Padded;
+        place.release(true);
+        self.note_uncached(size, was_full);
+    }
+
+    /// A long block has gone to the runs, perhaps because its stack `was_full`.
+    #[inline(never)]
+    fn note_uncached(&mut self, size: usize, was_full: bool) {
         if let Some(history) = self.cache.history() {
             history.credit = (history.credit + 1).min(MAX_CREDIT);
         }
-        place.release(true);
+        if let Some(class) = self.cache.medium_class(size).filter(|_| was_full) {
+            self.deepen(class);
+        }
+        match self.policy() {
+            // The cache's own table would keep a chunk from going back.
+            Policy {
+                used: 0,
+                is_elastic: true,
+                ..
+            } if size > THRIFTY_MAX => _ = self.drop_cache_step(),
+            _ => self.shed_long(),
+        }
     }
 
-    /// Frees a small block in a heap that has slabs. A full stack sheds a batch to make room.
+    /// Frees a block whose stack is full. That gets deeper, or else sheds a batch to the slabs.
     #[inline(never)]
-    fn free_by_batch(&mut self, block: Block) {
-        let len = block.len();
-        if let Some(mut stack) = self.cache.stack(SizeClass::small(len)) {
+    fn overflow(&mut self, class: SizeClass, block: Block) {
+        let (len, policy, shape) = (class.exact_len(), self.policy(), self.cache.shape());
+        let has_slabs = len <= SMALL_MAX && self.engine.has_slabs();
+        let Some(mut stack) = self.cache.stack(class) else {
+            return;
+        };
+        if policy.deeper(shape, &stack).is_some() {
+            self.deepen(class);
+        } else if has_slabs {
             let strays = self.engine.release_all(stack.drain(stack.slab_batch()));
             (strays > 0).then(|| self.counters.strayed(strays, len));
+            self.shed_long();
         }
-        let is_freed = (self.cache.push_small(block))
-            .map_or_else(|block| self.engine.release(block), |()| true);
-        self.counters.freed(is_freed.into(), len);
+        match self.cache.push_exact(block) {
+            Ok(()) => self.counters.freed(1, len),
+            Err(block) => self.free_exact(block, true),
+        }
     }
 
     /// Frees a block past the cache, so that it serves a request of any size. If it `may_wait` and
@@ -65,32 +94,10 @@ impl<A: Advice> Arena<A> {
         }
     }
 
-    /// Gives back every block in the cache or in quarantine, the cache itself, and all that slabs no
-    /// longer need.
-    #[cold]
-    pub(super) fn empty_all(&mut self) {
-        self.empty_cache();
-        if let Some(table) = mem::replace(&mut self.cache, Cache::NONE).into_table() {
-            self.engine.release(table);
-        }
-        self.engine.close_slabs_if_unused();
-        self.engine.evict(true);
-    }
-
-    #[cold]
-    pub(super) fn empty_cache(&mut self) {
-        for class in SizeClass::first(self.cache.classes()) {
-            while let Some(block) = self.cache.pop_any(class) {
-                let len = block.size();
-                (!self.engine.release(block)).then(|| self.counters.strayed(1, len));
-            }
-        }
-    }
-
     /// Dissolves the slabs that have a free block and at most `percent` of their blocks in use.
     pub(super) fn dissolve_slabs(&mut self, percent: usize) {
         self.engine.dissolve_slabs(percent);
-        if self.cache.classes() == 0 {
+        if !self.cache.has_table() {
             self.engine.close_slabs_if_unused();
         }
     }
@@ -109,7 +116,7 @@ impl<A: Advice> Arena<A> {
     /// [`Heap::purge`](crate::Heap::purge).
     pub(crate) fn purge(&mut self) -> usize {
         let before = self.purged_bytes();
-        self.empty_all();
+        self.drop_cache();
         self.dissolve_slabs(SPARSE_PERCENT);
         if let Some(mut pager) = self.engine.pager() {
             pager.purge();
@@ -124,7 +131,7 @@ impl<A: Advice> Arena<A> {
         // every step: one cached block is enough to keep a chunk from going back.
         let is_elastic = self.engine.is_elastic();
         if (self.engine.pager()).map_or(is_elastic, |mut pager| pager.was_idle(allocations)) {
-            self.empty_all();
+            self.drop_cache();
         }
         if let Some(mut pager) = self.engine.pager() {
             pager.decay();

@@ -5,8 +5,8 @@ use crate::base::*;
 use crate::guard::{Guard, Hooks};
 use crate::memory::{Advice, Block, Kind, Lost};
 
-/// Copying this many bytes between cached blocks costs less than the splits and merges of a padded
-/// block that changes its length and leaves the cache's care.
+/// Copying this many bytes to a cached block costs less than the splits and merges of a padded block
+/// that changes its length and leaves the cache's care.
 const CHEAP_COPY: usize = 2 * SMALL_MAX;
 
 /// A new block for the contents, unless the old one has been given its new size.
@@ -92,7 +92,7 @@ impl<A: Advice> Arena<A> {
         // To a guard, another arena's block would be a misuse.
         if Guard::CACHES || self.engine.owns(it.addr()) {
             if !effort.is_bounded() {
-                self.empty_all();
+                self.drop_cache();
             }
             if Self::resize(self, it, new, true) == Some(true) {
                 return Ok(None);
@@ -112,10 +112,10 @@ impl<A: Advice> Arena<A> {
 }
 
 impl<A: Advice> Access for &mut Arena<A> {
-    /// Where there are slabs, a small block can seldom change its length in place.
+    /// A short copy costs less than a split or a merge.
     #[inline(always)]
     fn cached(&mut self, block: &Block, new: Layout) -> Option<Block> {
-        (block.size() <= SMALL_MAX && self.engine.has_slabs()).then(|| self.allocate_cached(new))?
+        (!COMPACT && block.size() <= SMALL_MAX).then(|| self.allocate_cached(new))?
     }
 
     #[inline(always)]

@@ -3,8 +3,7 @@
 use self::Resort::*;
 use super::Arena;
 use crate::base::*;
-use crate::guard::{Guard, Hooks};
-use crate::memory::{Advice, Block, Cache, Look, Unwiped};
+use crate::memory::{Advice, Block, Look, Unwiped};
 
 /// How hard to try before a request fails.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +21,11 @@ pub(crate) enum Effort {
 }
 
 impl Effort {
+    #[inline]
+    fn may_tend(self) -> bool {
+        matches!(self, Self::Usual | Self::Last)
+    }
+
     /// Whether nothing is to be given back for the request.
     #[inline]
     pub(super) fn is_bounded(self) -> bool {
@@ -69,12 +73,13 @@ impl<A: Advice> Arena<A> {
         }
         if self.pads(layout.size()) {
             if let Some(block) = self.cache.pop_medium(layout) {
+                self.count_long(layout.size(), -1);
                 return Some(self.counted(block));
             }
-        } else if layout.align() <= GRANULE && !self.cache_needs_tending(charge(layout.size())) {
-            return match layout.size() <= SMALL_MAX && self.engine.has_slabs() {
-                true => self.supply_from_slab(layout, effort),
-                false => self.supply_from_run(layout, effort),
+        } else if !self.cache_needs_tending(charge(layout.size())) {
+            return match self.cache.exact_class(layout.size()) {
+                Some(class) => self.supply_exact(class, layout, effort),
+                None => self.supply_from_run(layout, effort),
             };
         }
         self.supply_any(layout, effort)
@@ -86,15 +91,15 @@ impl<A: Advice> Arena<A> {
         block
     }
 
-    /// Whether a block of `size` is a medium one that the heap now pads and caches.
+    /// Whether the heap now pads and caches a block of `size`.
     #[inline(always)]
     fn pads(&self, size: usize) -> bool {
-        is_medium(size) && self.cache.serves(SizeClass::medium(size)) && self.policy().is_roomy()
+        is_paddable(size) && self.cache.medium_class(size).is_some() && self.policy().is_roomy()
     }
 
     #[inline(never)]
-    fn supply_from_slab(&mut self, layout: Layout, effort: Effort) -> Option<Block> {
-        match self.slab_block(layout) {
+    fn supply_exact(&mut self, class: SizeClass, layout: Layout, effort: Effort) -> Option<Block> {
+        match self.refill(class, layout, effort) {
             Some(block) => Some(self.counted(block)),
             None => self.supply_from_run(layout, effort),
         }
@@ -110,24 +115,22 @@ impl<A: Advice> Arena<A> {
 
     #[cfg_attr(target_pointer_width = "64", inline(never))]
     fn supply_any(&mut self, layout: Layout, effort: Effort) -> Option<Block> {
-        let may_tend = matches!(effort, Effort::Usual | Effort::Last);
-        if may_tend && self.cache_needs_tending(charge(layout.size())) {
+        if effort.may_tend() && self.cache_needs_tending(charge(layout.size())) {
             self.tend_cache();
         }
-        let found = self.find_block(layout);
+        let found = self.find_block(layout, effort);
         let block = found.or_else(|| self.last_resorts(layout, effort))?;
         Some(self.counted(block))
     }
 
     /// A block that is not yet counted, from wherever its size and the policy say.
     #[cfg_attr(target_pointer_width = "64", inline(always))]
-    pub(super) fn find_block(&mut self, layout: Layout) -> Option<Block> {
-        let (is_padded, is_small) = (self.pads(layout.size()), layout.size() <= SMALL_MAX);
-        let cached = (!COMPACT && (is_padded || is_small)).then(|| self.cache.take(layout));
-        let found = match cached.flatten() {
-            None if is_padded => self.padded_block(layout),
-            None if is_small && self.engine.has_slabs() => self.aligned_slab_block(layout),
-            cached => cached,
+    pub(super) fn find_block(&mut self, layout: Layout, effort: Effort) -> Option<Block> {
+        let found = match self.cache.exact_class(layout.size().max(1)) {
+            _ if COMPACT => None,
+            Some(class) => self.refill(class, layout, effort),
+            None if self.pads(layout.size()) => self.padded_block(layout),
+            None => None,
         };
         found.or_else(|| self.engine.cut(layout, Look::Heads))
     }
@@ -135,37 +138,54 @@ impl<A: Advice> Arena<A> {
     /// Padding is earned by frees, so a heap that only fills wastes nothing on it.
     #[inline]
     fn padded_block(&mut self, layout: Layout) -> Option<Block> {
+        if let Some(block) = self.cache.take(layout) {
+            self.count_long(layout.size(), -1);
+            return Some(block);
+        }
         let credit = &mut self.cache.history()?.credit;
         *credit = credit.checked_sub(1)?;
         self.engine.cut_padded(layout)
     }
 
-    /// A slab's blocks are as aligned as their length, and no more.
-    #[inline(never)]
-    fn aligned_slab_block(&mut self, layout: Layout) -> Option<Block> {
-        (charge(layout.size()) & (layout.align() - 1) == 0).then(|| self.slab_block(layout))?
-    }
-
-    /// A small block from a slab. If its stack is empty, a batch comes with it.
+    /// A block of an exact `class` from deeper in its stack, or from a batch that is put there: one
+    /// from the slabs, or else as many as the class has earned from the runs.
     #[inline(always)]
-    fn slab_block(&mut self, layout: Layout) -> Option<Block> {
-        let may_add_slab = self.policy().is_roomy();
-        match self.cache.stack(SizeClass::small(layout.size())) {
-            Some(mut stack) if stack.len() == 0 => {
-                let count = stack.slab_batch();
-                self.engine.fill(&mut stack, count, may_add_slab);
-                self.cache.pop_small(layout)
-            }
-            _ => self.engine.take_from_slab(layout),
+    fn refill(&mut self, class: SizeClass, layout: Layout, effort: Effort) -> Option<Block> {
+        let (policy, len) = (self.policy(), class.exact_len());
+        let mut stack = self.cache.stack(class)?;
+        let is_empty = stack.len() == 0;
+        if !is_empty && let Some(block) = self.cache.take(layout) {
+            return Some(block);
         }
+        // Each block of a batch is as aligned as its length, and no more.
+        (len & (layout.align() - 1) == 0).then_some(())?;
+        let is_recurring = self.cache.history()?.has_missed(class);
+        stack = self.cache.stack(class)?;
+        let count = policy.batch(len, stack.missed());
+        if stack.depth() < 2 * count && is_recurring && effort.may_tend() {
+            self.deepen(class);
+            stack = self.cache.stack(class)?;
+        }
+        let has_slabs = is_empty && len <= SMALL_MAX && self.engine.has_slabs();
+        if has_slabs {
+            let count = stack.slab_batch();
+            self.engine.fill(&mut stack, count, policy.is_roomy());
+        }
+        let is_met = has_slabs && (policy.is_roomy() || stack.len() > 0);
+        if count > 1 && !is_met && effort.may_tend() {
+            self.engine.cut_batch(&mut stack, count, layout.align());
+            let left = &mut self.cache.history()?.until_review;
+            *left = left.saturating_sub((count - 1) * len);
+        }
+        let block = self.cache.pop_exact(layout);
+        block.or_else(|| has_slabs.then(|| self.engine.take_from_slab(layout))?)
     }
 
     /// Tries what else `effort` allows, after [`find_block`](Self::find_block) has failed.
     #[cold]
     fn last_resorts(&mut self, layout: Layout, effort: Effort) -> Option<Block> {
         let may_give_back = !effort.is_bounded() && layout.size() <= self.unused();
-        let is_thorough = may_give_back && !Guard::CACHES;
-        let look = if is_thorough { Look::All } else { Look::Deep };
+        let look = if may_give_back { Look::All } else { Look::Deep };
         let is_refused = |it: &Self| it.engine.refusal() == AllocError::PagesRefused;
         // A heap that can have no slabs and takes no advice needs no code for them.
         let count = if COMPACT && !A::IS_TAKEN { 2 } else { 4 };
@@ -173,7 +193,7 @@ impl<A: Advice> Arena<A> {
             match resort {
                 LookHarder => {}
                 _ if !may_give_back => break,
-                EmptyCache => self.empty_all(),
+                EmptyCache => self.drop_cache(),
                 DissolveSlabs if self.engine.has_slabs() => self.dissolve_slabs(100),
                 Purge if is_refused(self) && self.purge() > 0 => {}
                 DissolveSlabs | Purge => continue,
@@ -222,37 +242,5 @@ impl<A: Advice> Arena<A> {
     pub(crate) fn allocate_exact(&mut self, layout: Layout) -> Option<Block> {
         let block = self.engine.cut(layout, Look::Heads)?;
         Some(self.counted(block))
-    }
-
-    /// Whether the cache is missing, outgrown or stale, as a request for `len` bytes finds it.
-    #[inline]
-    pub(super) fn cache_needs_tending(&mut self, len: usize) -> bool {
-        let policy = self.policy();
-        match policy.has_outgrown(self.cache.made_for()) {
-            true => policy.wants_cache_for(len),
-            false => {
-                !policy.is_roomy() && self.cache.history().is_some_and(|it| policy.is_stale(it))
-            }
-        }
-    }
-
-    #[cold]
-    pub(super) fn tend_cache(&mut self) {
-        let policy = self.policy();
-        if policy.allows_cache() && !policy.has_outgrown(self.cache.made_for()) {
-            (self.cache.history().into_iter()).for_each(|it| it.low_water = usize::MAX);
-            return self.empty_cache();
-        }
-        self.empty_all();
-        let (shape, made_for, has_slabs) = policy.new_cache();
-        let table = |layout| self.engine.cut(layout, Look::Heads);
-        if policy.allows_cache()
-            && let Some(cache) = Cache::new(shape, (made_for, 1), table)
-        {
-            self.cache = cache;
-            if has_slabs {
-                self.engine.open_slabs();
-            }
-        }
     }
 }

@@ -66,7 +66,7 @@ pub(crate) fn stats(arena: &Arena<impl Advice>) -> Stats {
         stats.regions += 1;
         stats.source_chunks += usize::from(chunk.is_sourced);
     }
-    let tables = arena.cache.table_len() + engine.metadata_bytes();
+    let tables = arena.cache.overhead() + engine.metadata_bytes();
     stats.metadata_bytes = stats.total_bytes - span + tables;
     stats.free_bytes = (span - tables).saturating_sub(stats.live_bytes);
     stats

@@ -3,60 +3,114 @@
 
 use crate::base::*;
 
-/// The classes that a cache serves, and the depth of each one's stack.
+/// The classes that a cache serves, and the usual depth of each one's stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Shape {
-    pub(super) classes: usize,
-    /// Bytes of blocks that a small class may hold. A medium one may hold four times as much.
-    class_bytes: usize,
-    max_depth: usize,
+    /// Bytes of the longest exact class, which is also the bytes of their part of the table.
+    pub(super) longest_exact: usize,
+    /// The size of heap that the shape was chosen for: a power of two.
+    total: usize,
+    pub(super) medium_classes: u8,
+    /// Whether the stacks lie in the table, at their usual depth. Otherwise they start with none.
+    is_fixed: bool,
 }
 
 impl Shape {
     /// The smallest heap that has a cache.
     pub(crate) const MIN_HEAP: usize = 512 * GRANULE;
 
-    /// The smallest heap that has slabs, and caches medium blocks.
+    /// The smallest heap that has slabs, and pads blocks.
     pub(crate) const ROOMY_HEAP: usize = 8 << 20;
 
     /// The heap past which a cache grows no more.
-    pub(crate) const FULL_HEAP: usize = 256 << 20;
+    const FULL_HEAP: usize = 256 << 20;
 
     pub(super) const NONE: Self = Self {
-        classes: 0,
-        class_bytes: 0,
-        max_depth: 0,
+        longest_exact: 0,
+        total: Self::MIN_HEAP / 2,
+        medium_classes: 0,
+        is_fixed: true,
     };
 
-    /// The shape for a heap of `total` bytes, a power of two from [`MIN_HEAP`](Self::MIN_HEAP) up,
-    /// that caches no block above `longest`, a medium length.
-    pub(crate) fn for_heap(total: usize, longest: usize) -> Self {
-        let total = total.min(Self::FULL_HEAP);
-        let classes = match !COMPACT && total >= Self::ROOMY_HEAP {
-            true => SizeClass::medium(longest.min(total / 128)).index() + 1,
-            false => (total / 256 / GRANULE).clamp(16, SMALL_CLASSES >> u32::from(COMPACT)),
-        };
-        Self {
-            classes,
-            class_bytes: (total / 2048).max((total / 32).min(128 * GRANULE)),
-            max_depth: (total / 4096).clamp(4, 128),
+    /// The shape for a CPU that has `total` bytes as its share, a power of two from
+    /// [`MIN_HEAP`](Self::MIN_HEAP) up.
+    pub(crate) fn for_cpu(total: usize) -> Self {
+        let longest_exact = (total / 256).clamp(16 * GRANULE, SMALL_MAX >> u32::from(COMPACT));
+        Self::new(total, longest_exact, THRIFTY_MAX, true)
+    }
+
+    /// The same for a whole heap, whose stacks are blocks of their own unless it is firmware.
+    pub(crate) fn for_heap(total: usize) -> Self {
+        let longest_exact = (total / 128).clamp(16 * GRANULE, EXACT_MAX);
+        match COMPACT {
+            true => Self::for_cpu(total),
+            false => Self::new(total, longest_exact, MEDIUM_MAX, false),
         }
     }
 
-    /// The most blocks that the stack of `class` holds.
-    pub(super) fn depth(self, class: SizeClass) -> usize {
+    fn new(total: usize, longest_exact: usize, longest: usize, is_fixed: bool) -> Self {
+        let medium_classes = match !COMPACT && total >= Self::ROOMY_HEAP {
+            true => SizeClass::medium(longest.min(total / 128)).index() + 1 - EXACT_MAX / GRANULE,
+            false => 0,
+        } as u8;
+        Self {
+            longest_exact,
+            total,
+            medium_classes,
+            is_fixed,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_fixed(self) -> bool {
+        COMPACT || self.is_fixed
+    }
+
+    /// The size of heap that the shape suits, until it has doubled.
+    #[inline]
+    pub(crate) fn made_for(self) -> usize {
+        match self.total {
+            Self::FULL_HEAP.. if !COMPACT => usize::MAX,
+            total => total,
+        }
+    }
+
+    pub(super) fn classes(self) -> impl DoubleEndedIterator<Item = SizeClass> {
+        let (exact, all) = (self.longest_exact / GRANULE, self.class_count());
+        (0..all).map(move |at| match COMPACT || at < exact {
+            true => SizeClass::at(at),
+            false => SizeClass::at(at - exact + EXACT_MAX / GRANULE),
+        })
+    }
+
+    #[inline]
+    pub(super) fn class_count(self) -> usize {
+        self.longest_exact / GRANULE
+            + if COMPACT {
+                0
+            } else {
+                self.medium_classes.into()
+            }
+    }
+
+    /// The blocks that the stack of `class` may hold where memory is not spare.
+    pub(crate) fn depth(self, class: SizeClass) -> usize {
         if COMPACT {
             // Firmware empties its cache with interrupts masked, so that must not take long.
             return 4;
         }
-        let bytes = match class.len() {
-            _ if class.index() < SMALL_CLASSES => self.class_bytes.min(32 << 10),
-            ..=THRIFTY_MAX => self.class_bytes.min(32 << 10) * 4,
-            _ => self.class_bytes * 4,
+        let (total, len) = (self.total.min(Self::FULL_HEAP), class.len());
+        let small = (total / 2048).max((total / 32).min(128 * GRANULE));
+        let bytes = match len {
+            ..=SMALL_MAX => small.min(32 << 10),
+            // Many exact classes share the lengths of one medium class.
+            ..=EXACT_MAX if medium_len(len) != len => small.min(32 << 10) / 2,
+            ..=THRIFTY_MAX => small.min(32 << 10) * 4,
+            _ => small * 4,
         };
         // A shift stands in for the division, which some targets do not have.
-        (bytes >> class.len().next_power_of_two().trailing_zeros())
-            .min(self.max_depth)
+        (bytes >> len.next_power_of_two().trailing_zeros())
+            .min((total / 4096).clamp(4, 128))
             .max(2)
     }
 }

@@ -360,6 +360,20 @@ impl Chunk {
         unsafe { *self.page_map().add(addr / PAGE - self.start.addr() / PAGE) }
     }
 
+    /// Says whether the block at `addr` is padded. Only one block can begin on a page and reach past
+    /// the next, so that page's entry holds the mark.
+    ///
+    /// # Safety
+    /// A block that may be padded must begin at `addr`.
+    #[inline]
+    pub(crate) unsafe fn mark_padded(self, addr: usize, is_padded: bool) {
+        const { assert!(EXACT_MAX >= 2 * PAGE) };
+        let page = addr / PAGE;
+        // SAFETY: a block's pages are ready, and the view ends here.
+        (unsafe { self.pages(page..page + 1) }.iter_mut())
+            .for_each(|entry| entry.set(Page::PADDED, is_padded));
+    }
+
     /// Makes the maps ready for a free run to begin at `addr`, which is at most `limit`. Pages
     /// become ready in aligned groups of `group`, a power of two.
     #[inline]

@@ -19,6 +19,8 @@ bitflags::bitflags! {
         const ZERO = 1 << 3;
         /// The page was already dirty when decay last passed it.
         const AGED = 1 << 4;
+        /// The block that begins on this page and goes on past it is padded to its class.
+        const PADDED = 1 << 5;
     }
 }
 

@@ -67,6 +67,21 @@ impl<A: Advice> Engine<A> {
         Ok(spare + self.directory.map_or(0, |_| DIRECTORY_LEN))
     }
 
+    /// Whether any block is padded.
+    pub(crate) fn has_padding(&self) -> bool {
+        // SAFETY: the pages are ready, and only read.
+        let pages = |chunk: Chunk| &*unsafe { chunk.pages(chunk.ready_pages()) };
+        !COMPACT && (self.chunks.iter()).any(|chunk| count(pages(chunk), Page::PADDED) > 0)
+    }
+
+    /// Whether `bytes`, which may be any, lie in the runs of one chunk and are not volatile.
+    pub(crate) fn holds(&self, bytes: Range<usize>) -> bool {
+        let chunk = self.chunks.find(bytes.start);
+        let mut pages = bytes.clone().step_by(PAGE);
+        let page = |at: usize| at..bytes.end.min(at.saturating_add(PAGE));
+        chunk.is_some_and(|it| !bytes.is_empty() && pages.all(|at| it.at_hand(page(at)).is_some()))
+    }
+
     /// What the maps say of the block of `class` at `addr`, or `None` if there can be none.
     pub(crate) fn kind_at(&self, addr: usize, class: SizeClass) -> Option<Kind> {
         let (chunk, len) = (self.chunks.find(addr)?, class.len());
@@ -76,11 +91,11 @@ impl<A: Advice> Engine<A> {
         }
         match flagged(chunk, addr) {
             Some(slab) => (slab.block_len() == len && slab.is_taken(addr)).then_some(Kind::Slab),
-            None => match chunk.count_edges(addr + GRANULE, addr + len - GRANULE) {
-                0 => Some(Kind::Run),
-                1 if class.index() >= SMALL_CLASSES => Some(Kind::Padded),
-                _ => None,
-            },
+            None if chunk.count_edges(addr + GRANULE, addr + len - GRANULE) > 0 => None,
+            None if is_paddable(len) && chunk.entry(addr)?.contains(Page::PADDED) => {
+                Some(Kind::Padded)
+            }
+            None => Some(Kind::Run),
         }
     }
 }

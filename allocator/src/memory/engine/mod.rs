@@ -13,6 +13,7 @@ pub(crate) use self::place::{Kind, Lost};
 use super::block::{Batch, Block};
 use super::pages::Advice;
 use super::runs::Runs;
+use crate::base::SMALL_MAX;
 use crate::guard::Hooks;
 
 /// It dereferences to its runs, for all that does not concern slabs.
@@ -67,7 +68,9 @@ impl<A: Advice> Engine<A> {
     pub(crate) fn release_all(&mut self, mut batch: Batch<'_>) -> usize {
         let mut strays = 0;
         while let Some(first) = batch.starts.first() {
-            let chunk = self.chunks.find(first.addr().get());
+            let may_be_in_slab = self.has_slabs() && batch.class().len() <= SMALL_MAX;
+            let chunk = may_be_in_slab.then(|| self.chunks.find(first.addr().get()));
+            let chunk = chunk.flatten();
             // SAFETY: the batch owns the blocks, and those that are given leave it.
             match chunk.map_or(0, |chunk| unsafe { self.give(chunk, batch.starts) }) {
                 0 => strays += usize::from(batch.pop().is_some_and(|it| !self.release(it))),

@@ -8,7 +8,7 @@ use crate::base::*;
 use crate::guard::{Guard, Hooks};
 use crate::memory::block::Block;
 use crate::memory::cache::Cache;
-use crate::memory::chunk::Chunk;
+use crate::memory::chunk::{Chunk, Page};
 use crate::memory::pages::Advice;
 
 /// What a block is part of.
@@ -65,8 +65,10 @@ impl<A: Advice, B: Borrow<Block>> Place<'_, A, B> {
             _ if COMPACT || !Guard::CACHES => Kind::Run,
             // SAFETY: the block lies in the chunk.
             ..=SMALL_MAX if unsafe { self.engine.slab_at(chunk, addr) }.is_some() => Kind::Slab,
-            // SAFETY: a medium block is longer than a granule, and its pages are ready.
-            size if is_medium(size) && unsafe { chunk.is_edge(addr + GRANULE) } => Kind::Padded,
+            // SAFETY: a block's pages are ready.
+            size if is_paddable(size) && unsafe { chunk.page(addr) }.contains(Page::PADDED) => {
+                Kind::Padded
+            }
             _ => Kind::Run,
         }
     }
@@ -93,12 +95,9 @@ impl<A: Advice> Place<'_, A, Block> {
     /// Puts a padded block in `cache`, if its stack has room. Otherwise it is still here.
     #[inline(always)]
     pub(crate) fn cache_padded(mut self, cache: &mut Cache) -> Option<Self> {
-        if self.kind() == Kind::Padded
-            && let class = SizeClass::medium(self.block.size())
-            && cache.serves(class)
-        {
-            // SAFETY: the cache serves the class, and by *Measured* a padded block is as long as it.
-            self.block = unsafe { cache.push_to(class, self.block) }.err()?;
+        if self.kind() == Kind::Padded {
+            // SAFETY: by *Measured*, a padded block is as long as its class.
+            self.block = unsafe { cache.push_medium(self.block) }.err()?;
         }
         Some(self)
     }
@@ -115,7 +114,7 @@ impl<A: Advice> Place<'_, A, Block> {
         // SAFETY: the block is *Unique*, and ends here. By *Measured* this is its run, which has no
         // edge inside but a mark.
         unsafe {
-            is_padded.then(|| runs.flip_mark(self.chunk, run.start));
+            is_padded.then(|| self.chunk.mark_padded(run.start, false));
             if !runs.guard.retire(self.pass, may_wait) {
                 runs.release(self.chunk, run);
             }
@@ -130,14 +129,14 @@ impl<A: Advice> Place<'_, A, &mut Block> {
     pub(crate) fn resize(mut self, new: Layout) -> bool {
         let ((run, is_padded), runs) = (self.as_run(), &mut self.engine.runs);
         let (size, held, len) = (new.size(), run.end - run.start, Guard::extent(new.size()));
-        if !(is_padded && is_medium(size) && medium_len(size) == held) {
+        if !(is_padded && is_paddable(size) && medium_len(size) == held) {
             // SAFETY: by *Measured*, this is the block's run.
             if len > held && !unsafe { runs.grow_up(self.chunk, run.clone(), len - held) } {
                 return false;
             }
             // SAFETY: likewise. Once any mark has gone, what lies past `len` is not the block's.
             unsafe {
-                is_padded.then(|| runs.flip_mark(self.chunk, run.start));
+                is_padded.then(|| self.chunk.mark_padded(run.start, false));
                 (len < held).then(|| runs.release_at(run.start + len, held - len));
             }
         }
@@ -158,7 +157,7 @@ impl<A: Advice> Place<'_, A, &mut Block> {
         // SAFETY: the grown run covers the block, which is *Unique*. Once the contents have moved,
         // what lies past `len` is not the block's, which leaves it *Measured*.
         unsafe {
-            is_padded.then(|| runs.flip_mark(self.chunk, run.start));
+            is_padded.then(|| self.chunk.mark_padded(run.start, false));
             let start = self.chunk.at(grown.start);
             start.copy_from(self.block.start, self.block.size);
             (grown.len() > len).then(|| runs.release_at(grown.start + len, grown.len() - len));

@@ -87,7 +87,7 @@ impl Slab {
         let (capacity, reciprocal) = CUTS[class.index() % SMALL_CLASSES];
         let counts = Counts {
             reciprocal,
-            block_len: class.small_len() as u32,
+            block_len: class.exact_len() as u32,
             capacity,
             free: capacity,
         };
@@ -252,10 +252,10 @@ impl Slab {
 
     /// Whether the header agrees with itself. Until it does, only its plain fields may be read.
     pub(super) fn is_tallied(self) -> bool {
-        let (header, class) = (self.counts(), SizeClass::small(self.block_len()));
+        let (header, class) = (self.counts(), SizeClass::exact(self.block_len()));
         let ones = |index| self.word(index).count_ones() as usize;
         CUTS.get(class.index()) == Some(&(header.capacity, header.reciprocal))
-            && class.small_len() == self.block_len()
+            && class.exact_len() == self.block_len()
             && (0..WORDS).map(ones).sum::<usize>() == self.free()
             && self.word(self.capacity() / BITS) >> (self.capacity() % BITS) == 0
     }

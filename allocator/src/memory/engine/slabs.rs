@@ -93,7 +93,7 @@ impl<A: Advice> Engine<A> {
     /// One block from a slab that there is already. Its blocks are as aligned as their length.
     pub(crate) fn take_from_slab(&mut self, layout: Layout) -> Option<Block> {
         let (len, mut slot) = (charge(layout.size()), [MaybeUninit::uninit()]);
-        let class = (len & (layout.align() - 1) == 0).then(|| SizeClass::small(len))?;
+        let class = (len & (layout.align() - 1) == 0).then(|| SizeClass::exact(len))?;
         let is_taken = self.take(class, &mut slot, false) == 1;
         // SAFETY: `take` wrote a block of the class.
         is_taken.then(|| unsafe { Block::new(slot[0].assume_init(), layout.size()) })
@@ -242,7 +242,7 @@ impl<A: Advice> Engine<A> {
         // SAFETY: the caller's promise. By *Listed*, the slab is in its list unless it was full.
         unsafe {
             let count = slab.give(all);
-            if was_full && let Some(list) = self.list(SizeClass::small(slab.block_len())) {
+            if was_full && let Some(list) = self.list(SizeClass::exact(slab.block_len())) {
                 slab.link(list);
             }
             if slab.free() == slab.capacity() {

@@ -76,6 +76,12 @@ impl Ledger {
         self.group
     }
 
+    /// The share of its live bytes, up to `most` 128ths, that the heap may cache in long blocks.
+    #[inline]
+    pub(crate) fn cache_share(&self, most: usize) -> usize {
+        (6 * self.threshold.policy.dirty_percent).min(most)
+    }
+
     pub(super) fn active(&self) -> usize {
         self.span / PAGE - self.idle
     }

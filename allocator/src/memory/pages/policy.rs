@@ -18,7 +18,7 @@ use crate::base::*;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PurgePolicy {
     floor: usize,
-    dirty_percent: usize,
+    pub(super) dirty_percent: usize,
     max_slack: usize,
 }
 

@@ -44,15 +44,12 @@ static NO_TABLE: [usize; 2] = [0; 2];
 pub(super) struct Bins {
     heads: *mut Link,
     last: u32,
-    /// Blocks that are marked as padded. It belongs to the runs, but takes no room here.
-    pub(super) padded: u32,
 }
 
 impl Bins {
     pub(super) const EMPTY: Self = Self {
         heads: NO_TABLE.as_ptr().wrapping_add(1).cast_mut().cast(),
         last: 0,
-        padded: 0,
     };
 
     /// How many bins there are; zero if there is no table.

@@ -44,7 +44,7 @@ impl<A: Advice> Runs<A> {
                 (link, next) = (run.next_link(), run.next());
             }
         }
-        ensure(edges == 2 * runs + self.padded(), "Edges", 0)?;
+        ensure(edges == 2 * runs, "Edges", 0)?;
         if let Some(ledger) = self.ledger() {
             ledger.check_totals(&self.chunks, &tally)?;
         }

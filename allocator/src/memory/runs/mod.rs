@@ -10,8 +10,7 @@
 //!
 //! # Invariants
 //! - **Merged**: no two free runs touch.
-//! - **Edges**: an edge bit is set exactly where a free run begins or ends, and one granule into
-//!   a padded block, where no neighbour looks.
+//! - **Edges**: an edge bit is set exactly where a free run begins or ends.
 //! - **Resident ends**: a free run's head and foot are on pages that are not volatile.
 
 mod bins;
@@ -24,6 +23,8 @@ mod survey;
 mod vet;
 mod zero;
 
+use core::mem::MaybeUninit;
+
 use self::bins::Bins;
 use self::fit::Fit;
 pub(crate) use self::fit::Look;
@@ -32,6 +33,7 @@ pub(crate) use self::grow::region_len_for;
 pub(crate) use self::region::{Region, Spare};
 pub(crate) use self::survey::ChunkFacts;
 use super::block::{Block, with_size};
+use super::cache::Stack;
 use super::chunk::{Chunk, Chunks, Origin};
 use super::pages::{Advice, Ledger, Pager};
 use crate::base::*;
@@ -107,22 +109,6 @@ impl<A: Advice> Runs<A> {
         self.ledger().map_or(1, Ledger::group)
     }
 
-    /// How many blocks are marked as padded.
-    pub(crate) fn padded(&self) -> usize {
-        self.bins.padded as usize
-    }
-
-    /// Sets the mark of a block that is to be padded, or clears that of one that is.
-    ///
-    /// # Safety
-    /// A run in use of `chunk` must begin at `addr`, and be as long as a medium class.
-    #[inline]
-    pub(super) unsafe fn flip_mark(&mut self, chunk: Chunk, addr: usize) {
-        // SAFETY: the mark lies inside the block, whose pages are ready.
-        let was_marked = unsafe { chunk.flip(addr + GRANULE) };
-        self.bins.padded = (self.bins.padded).wrapping_add_signed(if was_marked { -1 } else { 1 });
-    }
-
     /// Why the last [`cut`](Self::cut) failed. A block and an error would not both come back in
     /// registers, and through memory they would wait for every store before them.
     #[inline]
@@ -159,18 +145,40 @@ impl<A: Advice> Runs<A> {
         }
     }
 
-    /// Cuts a medium block that is as long as its class, so that a cache can take it when freed.
+    /// Cuts up to `count` blocks of the class of `stack` from the run that fits one best, and puts
+    /// them on it. They are aligned to `align`, if the class's length is.
+    #[inline]
+    pub(crate) fn cut_batch(&mut self, stack: &mut Stack<'_>, count: usize, align: usize) {
+        let len = stack.class().len();
+        let cut = |slots: &mut [MaybeUninit<NonNull<u8>>]| {
+            (Guard::CACHES && !slots.is_empty()).then_some(())?;
+            let fit = self.find(Layout::from_size_align(len, align).ok()?, Look::Heads)?;
+            let count = match fit.run_len - fit.gap {
+                room if room >= slots.len() * len => slots.len(),
+                room => room / len,
+            };
+            // SAFETY: the fit was just found, and has room for so many.
+            let first = unsafe { self.take(fit, count * len) }?;
+            for (slot, index) in slots[..count].iter_mut().rev().zip(0..) {
+                // SAFETY: the block lies in what was taken.
+                slot.write(unsafe { first.add(index * len) });
+            }
+            Some(count)
+        };
+        // SAFETY: blocks have no headers, so each part of what was taken is a block of the class.
+        unsafe { stack.fill(count, |slots| { cut }(slots).unwrap_or(0)) }
+    }
+
+    /// Cuts a block that is as long as its medium class, so that a cache can take it when freed.
     ///
     /// A block's layout can't say whether it is padded, since that depends on the heap's state when
-    /// it was made. So it carries a mark: the edge bit one granule in, where no neighbour looks.
+    /// it was made. So its first page is marked.
     #[inline]
     pub(crate) fn cut_padded(&mut self, layout: Layout) -> Option<Block> {
-        let size = Some(layout.size()).filter(|&size| Guard::CACHES && is_medium(size))?;
+        let size = Some(layout.size()).filter(|&size| Guard::CACHES && is_paddable(size))?;
         let block = self.cut(with_size(layout, medium_len(size))?, Look::Heads)?;
         // SAFETY: the block lies in a chunk, and is as long as its class. The mark keeps *Measured*.
-        let chunk = unsafe { self.chunks.of(block.addr()) };
-        // SAFETY: likewise.
-        unsafe { self.flip_mark(chunk, block.addr()) };
+        unsafe { (self.chunks.of(block.addr())).mark_padded(block.addr(), true) };
         Some(Block { size, ..block })
     }
 

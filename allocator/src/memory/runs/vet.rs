@@ -1,8 +1,8 @@
 //! The one way to follow the links of free runs. Where the guard asks for it, each is vetted first.
 //!
-//! The links lie in free memory, where a stray write can reach them. The edge bits do not, and with
-//! no padded blocks they alone say where every free run is. So they are the judge of a link, and
-//! broken lists are rebuilt from them.
+//! The links lie in free memory, where a stray write can reach them. The edge bits do not, and they
+//! alone say where every free run is. So they are the judge of a link, and broken lists are rebuilt
+//! from them.
 
 use super::Runs;
 use super::free_run::FreeRun;

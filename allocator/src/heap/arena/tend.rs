@@ -1,0 +1,175 @@
+//! The care of an arena's cache: making it, deepening its stacks, and emptying it in steps.
+
+use super::Arena;
+use crate::base::*;
+use crate::memory::{Advice, Cache, History, Look};
+
+/// The most blocks that one step takes out of the cache.
+const STEP_BLOCKS: usize = 1024;
+
+/// The most that a thrifty heap caches in long blocks, in 128ths of its live bytes.
+const LONG_SHARE: usize = 64;
+
+impl<A: Advice> Arena<A> {
+    /// Counts `len` bytes that are to be cut, and returns whether the cache is to be tended first.
+    #[inline]
+    pub(super) fn cache_needs_tending(&mut self, len: usize) -> bool {
+        let policy = self.policy();
+        if policy.has_outgrown(self.cache.shape()) {
+            return policy.wants_cache_for(len);
+        }
+        self.cache.history().is_some_and(|history| {
+            history.until_review = history.until_review.saturating_sub(len);
+            history.until_review == 0
+        })
+    }
+
+    /// Takes a step toward the cache that suits the heap as it is now, or toward none.
+    #[cold]
+    pub(super) fn tend_cache(&mut self) {
+        let policy = self.policy();
+        if policy.allows_cache() && !policy.has_outgrown(self.cache.shape()) && self.cache.is_open()
+        {
+            return self.review_cache();
+        }
+        let (shape, has_slabs) = policy.new_cache();
+        if self.drop_cache_step()
+            && policy.allows_cache()
+            && let Some(cache) = Cache::new(shape, 1, |table| self.engine.cut(table, Look::Heads))
+        {
+            self.cache = cache;
+            (self.cache.history()).map(|history| policy.remember(history, self.counters.peak));
+            if has_slabs {
+                self.engine.open_slabs();
+            }
+        }
+    }
+
+    /// Takes a step of emptying the cache, if it has gone stale.
+    #[inline]
+    fn review_cache(&mut self) {
+        let policy = self.policy();
+        let cached = (policy.minds_cached_bytes()).then(|| self.cache.cached_bytes());
+        let is_stale = |history: &mut _| policy.is_stale(history, cached.unwrap_or(0));
+        if self.cache.history().is_some_and(is_stale) {
+            let is_done = self.empty_cache_step();
+            match self.cache.history() {
+                Some(history) if is_done => history.low_water = policy.used,
+                Some(history) => history.until_review = 0,
+                None => {}
+            }
+        }
+    }
+
+    /// Gives the stack of `class` more slots, if the policy allows, and returns whether it did.
+    #[cold]
+    pub(super) fn deepen(&mut self, class: SizeClass) -> bool {
+        let (policy, shape) = (self.policy(), self.cache.shape());
+        let Some(mut stack) = self.cache.stack(class).filter(|_| !COMPACT) else {
+            return false;
+        };
+        let Some(depth) = policy.deeper(shape, &stack) else {
+            return false;
+        };
+        if let Some(old) = stack.set_depth(depth, |slots| self.engine.cut(slots, Look::Heads)) {
+            self.engine.release(old);
+        }
+        stack.depth() == depth
+    }
+
+    /// Gives back a bounded number of cached blocks, and the slots that they leave empty. Returns
+    /// whether that was all.
+    #[cold]
+    fn empty_cache_step(&mut self) -> bool {
+        let mut left = STEP_BLOCKS;
+        for class in self.cache.classes() {
+            let Some(mut stack) = self.cache.stack(class).filter(|it| it.depth() > 0) else {
+                continue;
+            };
+            // The pages of a long block take as long as many short ones do.
+            let cost = if COMPACT { 0 } else { 1 + (class.len() >> 14) };
+            let batch = stack.drain(if COMPACT {
+                usize::MAX
+            } else {
+                left.div_ceil(cost)
+            });
+            let count = batch.count();
+            left = left.saturating_sub(count * cost);
+            let strays = self.engine.release_all(batch);
+            (strays > 0).then(|| self.counters.strayed(strays, class.len()));
+            if !COMPACT {
+                let slots = stack.set_depth(0, |_| None);
+                slots.map(|slots| self.engine.release(slots));
+                self.count_long(class.len(), -count.cast_signed());
+            }
+            if left == 0 {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// One step of giving back the whole cache, all that slabs no longer need, and what is in
+    /// quarantine. Returns whether it is done.
+    #[cold]
+    pub(crate) fn drop_cache_step(&mut self) -> bool {
+        if !self.empty_cache_step() {
+            self.cache.close();
+            (self.cache.history().into_iter()).for_each(|it| it.until_review = 0);
+            return false;
+        }
+        if let Some(table) = mem::replace(&mut self.cache, Cache::NONE).into_table() {
+            self.engine.release(table);
+        }
+        self.engine.close_slabs_if_unused();
+        self.engine.evict(true);
+        true
+    }
+
+    pub(super) fn drop_cache(&mut self) {
+        while !self.drop_cache_step() {}
+    }
+
+    /// Counts so many more cached `blocks` for `size`, if they are those that a thrifty heap limits.
+    #[inline(always)]
+    pub(super) fn count_long(&mut self, size: usize, blocks: isize) {
+        if self.policy().is_thrifty()
+            && size > THRIFTY_MAX
+            && let Some(History { long_bytes, .. }) = self.cache.history()
+        {
+            *long_bytes = long_bytes.saturating_add_signed(blocks * medium_len(size).cast_signed());
+        }
+    }
+
+    /// Whether a thrifty heap would hold too much in long cached blocks, with one more for `size`.
+    #[inline(always)]
+    pub(super) fn has_long_excess(&mut self, size: usize) -> bool {
+        let share = (self.engine.ledger()).map_or(LONG_SHARE, |it| it.cache_share(LONG_SHARE));
+        let most = (self.counters.live() / 128).wrapping_mul(share);
+        size > THRIFTY_MAX && (self.cache.history()).is_some_and(|it| it.long_bytes + size > most)
+    }
+
+    /// Gives back a few of the longest cached blocks, if a thrifty heap holds too many.
+    #[inline]
+    pub(super) fn shed_long(&mut self) {
+        let is_due = |it: &mut Self| {
+            it.cache.history().is_some_and(|it| it.long_bytes > 0)
+                && it.has_long_excess(THRIFTY_MAX + 1)
+        };
+        let (mut classes, mut left) = (self.cache.classes().rev().peekable(), 8);
+        while left > 0 && is_due(self) {
+            let Some(&class) = classes.peek().filter(|class| class.len() > THRIFTY_MAX) else {
+                // The heap was not always thrifty, so the count was off.
+                return (self.cache.history().into_iter()).for_each(|it| it.long_bytes = 0);
+            };
+            match self.cache.stack(class).and_then(|mut it| it.drain(1).pop()) {
+                Some(block) => {
+                    self.engine.release(block);
+                    self.count_long(class.len(), -1);
+                    left -= 1;
+                }
+                None => drop(classes.next()),
+            }
+        }
+    }
+}
