@@ -61,6 +61,8 @@ pub use crate::heap::{Heap, region_size_for};
 pub use crate::interop::api2::{HeapRef, PoolRef};
 pub use crate::layers::pool::{Pool, PoolSizes, PoolStats, SiteBytes, SiteTable, Trace, Untraced};
 pub use crate::memory::{Advice, Pinned, PurgePolicy, Purgeable};
+#[cfg(target_arch = "wasm32")]
+pub use crate::platform::WasmMemory;
 pub use crate::platform::{
     ChunkSource, Contents, Grant, NoAdvice, NoSource, PageAdvice, Refused, Source, Spin,
 };

@@ -68,11 +68,6 @@ impl SizeClass {
         self.0 < EXACT_MAX
     }
 
-    /// The first `count` exact classes.
-    pub(crate) fn first(count: usize) -> impl Iterator<Item = Self> {
-        (0..count).map(Self::at)
-    }
-
     #[inline]
     pub(crate) const fn at(index: usize) -> Self {
         Self(index * GRANULE)

@@ -26,6 +26,12 @@ pub(crate) const COMPACT: bool = cfg!(all(
     not(any(target_pointer_width = "64", target_arch = "x86"))
 ));
 
+/// The most bytes of a block whose maps and pages a shared heap deals with in one hold.
+pub(crate) const PIECE: usize = 4 << 20;
+
+/// The shortest block that may have a chunk of its own.
+pub(crate) const HUGE: usize = 32 << 20;
+
 /// The first granule of the run of a block that waits to be freed. Its words are atomic since a
 /// guarded block's header begins with them too, and an audit may be reading that.
 #[repr(C)]

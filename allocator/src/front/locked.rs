@@ -6,13 +6,13 @@ use core::ops::Deref;
 use lock_api::{Mutex, MutexGuard, RawMutex};
 
 use super::methods::{or_null, shared_methods, view_methods};
-use super::shared::{self, Chores, Shared, State};
+use super::shared::{self, Chores, Shared, State, is_long};
 use crate::base::*;
-use crate::heap::{Access, Arena, Attempt, Effort, Heap, Second, describe, reallocate, report};
-use crate::memory::{Advice, Block, Region, with_size};
+use crate::heap::{Access, Arena, Attempt, Effort, Heap, describe, reallocate, report};
+use crate::memory::{Advice, Block, Order, Region, Unwiped, with_size};
 use crate::platform::{ChunkSource, NoAdvice, NoSource, Source, Spin};
 
-/// A longer copy is made with the lock released.
+/// A longer block is copied with the lock released.
 const LOCKED_COPY: usize = 4 * SMALL_MAX;
 
 /// A [`Heap`] behind any `lock_api` mutex: a `#[global_allocator]`.
@@ -135,6 +135,10 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
 
     #[inline]
     fn allocate_slow(&self, heap: Held<'_, R, A>, layout: Layout) -> Tried<Block> {
+        if is_long(layout.size()) {
+            drop(heap);
+            return shared::allocate_long(self, Order::new(layout), true);
+        }
         let attempt = |arena: &mut Arena<A>, effort| arena.allocate_slow(layout, effort);
         self.supply(heap, layout, attempt)
     }
@@ -148,7 +152,12 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
 
     /// Runs `f` under the lock that is held, and again after each way of making room.
     #[inline]
-    fn supply<T>(&self, mut heap: Held<R, A>, new: Layout, mut f: impl Attempt<A, T>) -> Tried<T> {
+    fn supply<T: From<Unwiped>>(
+        &self,
+        mut heap: Held<R, A>,
+        new: Layout,
+        mut f: impl Attempt<A, T>,
+    ) -> Tried<T> {
         let first = f(&mut heap.arena, Effort::Usual);
         self.unlock(heap);
         first.or_else(|error| shared::make_room(self, new, error, f))
@@ -191,27 +200,46 @@ impl<R: RawMutex, A: Advice, S: Source> Access for Resizing<'_, R, A, S> {
 
     #[inline(always)]
     fn resize(&mut self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool> {
+        if is_long(block.size().max(new.size())) {
+            self.unlock();
+            return Ok(shared::resize_long(self.0, block, new, insist));
+        }
         Access::resize(&mut self.arena(), block, new, insist)
     }
 
     #[inline(always)]
     fn allocate_bounded(&mut self, layout: Layout) -> Tried<Block> {
+        if is_long(layout.size()) {
+            self.unlock();
+            return shared::allocate_long(self.0, Order::new(layout), false);
+        }
         self.arena().allocate_bounded(layout)
     }
 
     #[cold]
-    fn regrow(&mut self, block: &mut Block, new: Layout, error: AllocError) -> Tried<Second> {
+    fn allocate_with_room(&mut self, order: Order) -> Option<Block> {
         self.unlock();
-        let attempt = |arena: &mut Arena<A>, effort| arena.regrow(block, new, effort);
-        shared::make_room(self.0, new, error, attempt)
+        shared::allocate_with_room(self.0, order)
+    }
+
+    #[cold]
+    fn regrow(
+        &mut self,
+        block: &mut Block,
+        new: Layout,
+        error: AllocError,
+    ) -> Tried<Option<Block>> {
+        self.unlock();
+        shared::regrow(self.0, block, new, error)
     }
 
     #[inline(always)]
     fn move_block(&mut self, from: Block, mut to: Block) -> Block {
-        if !COMPACT && from.size().min(to.size()) > LOCKED_COPY {
+        if !COMPACT && from.size() > LOCKED_COPY {
             self.unlock();
         }
         to.copy_from(&from);
+        let from = shared::trim(self.0, from);
         self.arena().free(from);
         to
     }
@@ -228,7 +256,7 @@ impl<R: RawMutex, A: Advice, S: Source> Drop for Resizing<'_, R, A, S> {
 unsafe impl<R: RawMutex, A: Advice, S: Source> Shared for LockedHeap<R, A, S> {
     type Advice = A;
 
-    const IS_ONE_ARENA: bool = true;
+    const ARENAS: usize = 1;
 
     #[inline]
     fn source(&self) -> Option<&dyn ChunkSource> {
@@ -241,22 +269,22 @@ unsafe impl<R: RawMutex, A: Advice, S: Source> Shared for LockedHeap<R, A, S> {
         f(unsafe { &mut *self.state.get() })
     }
 
-    fn with_home<T>(&self, f: impl FnOnce(&mut Arena<A>) -> T) -> T {
+    fn with_arena<T>(&self, _: usize, f: impl FnOnce(&mut Arena<A>) -> T) -> T {
         f(&mut self.heap.lock().arena)
-    }
-
-    fn find_in_arenas<T>(&self, f: impl FnMut(&mut Arena<A>) -> Option<T>) -> Option<T> {
-        self.with_home(f)
     }
 
     #[inline]
     fn allocate_zeroed(&self, layout: Layout) -> Tried<Block> {
+        if is_long(layout.size()) {
+            return shared::allocate_long(self, Order::zeroed(layout), true);
+        }
         let attempt = |arena: &mut Arena<A>, effort| arena.allocate_unwiped(layout, effort);
         Ok(self.supply(self.heap.lock(), layout, attempt)?.wipe())
     }
 
     #[inline]
     fn free_block(&self, block: Block) {
+        let block = shared::trim(self, block);
         let mut heap = self.heap.lock();
         heap.arena.free(block);
         self.unlock(heap);

@@ -31,6 +31,10 @@ pub(crate) use self::hooks::{Ground, Hooks};
 pub const CHECKED: bool = cfg!(feature = "checked");
 
 /// What this build's checks find. With no checks, there is no such value.
+/// Whether a shared heap does long work in steps, and gives a huge block a chunk of its own. A
+/// microcontroller's heap is too small to need that, and the checks look at whole blocks anyway.
+pub(crate) const STEPWISE: bool = !crate::base::COMPACT && Guard::CACHES;
+
 pub(crate) type Finding = <Guard as Hooks>::Finding;
 
 #[cfg(all(doctest, feature = "checked"))]

@@ -5,7 +5,7 @@ mod arena;
 mod compat;
 pub(crate) mod report;
 
-pub(crate) use self::arena::{Access, Arena, Attempt, Effort, Second, reallocate};
+pub(crate) use self::arena::{Access, Arena, Attempt, Decay, Effort, Purge, Second, reallocate};
 use crate::base::*;
 use crate::guard::{CHECKED, Guard, Hooks};
 use crate::memory::{self, Advice, Block, PurgePolicy, Region, Unwiped, with_size};

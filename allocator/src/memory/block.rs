@@ -9,7 +9,8 @@ use crate::guard::{Guard, Hooks};
 ///
 /// # Invariants
 /// - **Unique**: nothing else uses its bytes, and `start` has its region's provenance.
-/// - **Measured**: its heap gave it [`len`](Self::len) bytes, in a slab or as a run. If that run is
+/// - **Measured**: its heap gave it [`len`](Self::len) bytes, in a slab, as a run or in a
+///   chunk of its own. If that run is
 ///   marked as padded, it has all the bytes of its class.
 #[must_use]
 pub(crate) struct Block {
@@ -79,6 +80,14 @@ impl Block {
         is_same
     }
 
+    /// Moves the bytes `from` to the start, if they lie in the block.
+    pub(crate) fn move_down(&mut self, from: Range<usize>) {
+        if from.start <= from.end && from.end <= self.size {
+            // SAFETY: both stretches lie in the block, which is *Unique*.
+            unsafe { self.start.copy_from(self.start.add(from.start), from.len()) };
+        }
+    }
+
     /// Copies as much of `from` as fits.
     #[inline(always)]
     pub(crate) fn copy_from(&mut self, from: &Self) {
@@ -135,31 +144,70 @@ impl Batch<'_> {
     }
 }
 
-/// A new block, of which the bytes `zero` are zero already. The rest can be wiped with no lock.
+/// A new block that is to be zeroed, with no lock held, but for some stretches that it *spares*.
+///
+/// The first of those is named here. Each later one is named in the two words after the one before.
 #[must_use]
 pub(crate) struct Unwiped {
     pub(super) block: Block,
-    pub(super) zero: Range<usize>,
+    first: Range<usize>,
+    /// Where the last of them ends.
+    end: usize,
 }
 
 impl Unwiped {
     /// A block of which nothing is known.
     #[inline]
     pub(crate) fn whole(block: Block) -> Self {
-        Self { block, zero: 0..0 }
+        let (first, end) = (0..0, 0);
+        Self { block, first, end }
+    }
+
+    /// The bytes that it is charged.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.block.len()
+    }
+
+    /// # Safety
+    /// `bytes` must lie in the block, at least a granule past all that it spares so far, unless they
+    /// are empty.
+    pub(super) unsafe fn spare(&mut self, bytes: Range<usize>) {
+        if bytes.is_empty() {
+            return;
+        }
+        debug_assert!(self.end == 0 || bytes.start >= self.end + GRANULE);
+        match mem::replace(&mut self.end, bytes.end) {
+            0 => self.first = bytes,
+            // SAFETY: the granule lies in the block, which is *Unique*, and is to be wiped.
+            end => unsafe { self.block.start.add(end).cast().write_unaligned(bytes) },
+        }
     }
 
     #[inline]
     pub(crate) fn wipe(self) -> Block {
-        let (Block { start, size, .. }, zero) = (&self.block, self.zero);
-        if zero.start > 0 {
+        let (Block { start, size, .. }, mut spared, mut from) = (&self.block, self.first, 0);
+        loop {
             // SAFETY: the stretch lies in the block, which is *Unique*.
-            unsafe { start.write_bytes(0, zero.start.min(*size)) };
+            (spared.start > from)
+                .then(|| unsafe { start.add(from).write_bytes(0, spared.start - from) });
+            from = spared.end;
+            if from == self.end {
+                break;
+            }
+            // SAFETY: `spare` named the next stretch here.
+            spared = unsafe { start.add(from).cast().read_unaligned() };
         }
-        if zero.end < *size {
-            // SAFETY: likewise.
-            unsafe { start.add(zero.end).write_bytes(0, size - zero.end) };
-        }
+        // SAFETY: the rest lies in the block too.
+        (from < *size).then(|| unsafe { start.add(from).write_bytes(0, size - from) });
         self.block
+    }
+}
+
+/// The block as it is, for a request that needs no zeros.
+impl From<Unwiped> for Block {
+    #[inline]
+    fn from(unwiped: Unwiped) -> Self {
+        unwiped.block
     }
 }

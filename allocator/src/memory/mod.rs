@@ -33,4 +33,6 @@ pub(crate) use self::engine::{Engine, Kind, Lost};
 pub use self::pages::{Advice, PurgePolicy};
 pub(crate) use self::pages::{Ledger, Sealed};
 pub use self::purgeable::{Pinned, Purgeable};
-pub(crate) use self::runs::{ChunkFacts, Look, Region, Spare, region_len_for};
+pub(crate) use self::runs::{
+    ChunkFacts, Look, Order, Region, Search, Spare, is_huge, region_len_for,
+};

@@ -9,9 +9,13 @@ mod source;
 mod spin;
 #[cfg(target_has_atomic = "ptr")]
 mod sync;
+#[cfg(target_arch = "wasm32")]
+mod wasm;
 
 #[cfg(target_has_atomic = "ptr")]
 pub use self::cpus::{CpuSlot, Cpus};
+#[cfg(target_arch = "wasm32")]
+pub use self::wasm::WasmMemory;
 pub use self::{advice::*, source::*, spin::*};
 #[cfg(target_has_atomic = "ptr")]
 pub(crate) use self::{cpus::SlotRoom, lock::Lock, sync::*};

@@ -47,6 +47,7 @@ impl Grant {
 ///   be as long as was asked, and zero if it says so.
 /// - If a grant is [`lengthening`](Grant::lengthening), the pointer of the earlier one must be
 ///   valid for its bytes too.
+/// - What [`resize`](Self::resize) returns must be as it says, and takes the place of the grant.
 /// - No method may unwind.
 pub unsafe trait ChunkSource {
     /// Hands out at least `min_len` bytes, or refuses. The heap would like `wanted_len`, which
@@ -59,6 +60,27 @@ pub unsafe trait ChunkSource {
     /// # Safety
     /// `chunk` must be exactly such bytes, and nothing may use them again.
     unsafe fn release(&self, chunk: NonNull<[u8]>);
+
+    /// Whether [`release`](Self::release) gives anything back. If not, the heap never calls it, and
+    /// keeps and reuses its empty chunks. The answer must always be the same.
+    fn takes_back(&self) -> bool {
+        true
+    }
+
+    /// Gives a grant another length, of at least `min_len`, or refuses and leaves it as it was. The
+    /// heap asks this for a block of 32 MiB or more that has a chunk to itself, and copies the block
+    /// if it is refused.
+    ///
+    /// The new bytes may lie elsewhere, but at the same offset in a page of 4 KiB. They must begin
+    /// with the old ones, as far as both go.
+    ///
+    /// # Safety
+    /// `chunk` must be exactly one grant, none of whose pages is volatile. Unless this refuses,
+    /// nothing may use it again.
+    unsafe fn resize(&self, chunk: NonNull<[u8]>, min_len: usize) -> Option<NonNull<[u8]>> {
+        let _ = (chunk, min_len);
+        None
+    }
 
     /// Any number that tells the running thread from all others that may be inside the source: a
     /// task's or a CPU's, or a constant if there is only one. It is how the heap knows a nested
@@ -88,6 +110,15 @@ unsafe impl<T: ChunkSource + ?Sized> ChunkSource for &T {
     unsafe fn release(&self, chunk: NonNull<[u8]>) {
         // SAFETY: the caller's promise.
         unsafe { (**self).release(chunk) }
+    }
+
+    fn takes_back(&self) -> bool {
+        (**self).takes_back()
+    }
+
+    unsafe fn resize(&self, chunk: NonNull<[u8]>, min_len: usize) -> Option<NonNull<[u8]>> {
+        // SAFETY: the caller's promise.
+        unsafe { (**self).resize(chunk, min_len) }
     }
 
     fn caller(&self) -> usize {

@@ -20,6 +20,18 @@ pub(super) fn map(len: usize) -> Option<NonNull<u8>> {
     NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
 }
 
+/// Gives a mapping `len` bytes, perhaps elsewhere, with its contents.
+///
+/// # Safety
+/// `pages` must be all that [`map`] gave. Unless this fails, they must never be used again.
+#[cfg(target_os = "linux")]
+pub(super) unsafe fn remap(pages: NonNull<[u8]>, len: usize) -> Option<NonNull<[u8]>> {
+    // SAFETY: the caller's promise, and the system picks addresses that nothing uses.
+    let moved = unsafe { libc::mremap(start(pages), pages.len(), len, libc::MREMAP_MAYMOVE) };
+    let moved = NonNull::new(moved.cast()).filter(|_| moved != libc::MAP_FAILED)?;
+    Some(NonNull::slice_from_raw_parts(moved, len))
+}
+
 /// # Safety
 /// `pages` must be whole pages of a private anonymous mapping, never to be used again.
 pub(super) unsafe fn unmap(pages: NonNull<[u8]>) {

@@ -7,7 +7,8 @@ use runheap::{ChunkSource, Grant};
 use super::os;
 
 /// A source that maps each chunk with `mmap`. A page gets its memory when it is first touched, so
-/// a large chunk costs only addresses.
+/// a large chunk costs only addresses. On Linux, a block that has a chunk of its own grows by
+/// `mremap`, with no copy.
 ///
 /// ```
 /// use runheap::{LockedHeap, Spin};
@@ -42,6 +43,7 @@ impl Mmap {
 }
 
 // SAFETY: each grant is a new private anonymous mapping, which is zero, and stays until released.
+// `mremap` keeps the contents, and moves whole pages.
 unsafe impl ChunkSource for Mmap {
     fn grow(&self, min_len: usize, wanted_len: usize) -> Option<Grant> {
         let wanted_len = wanted_len.max(min_len);
@@ -55,6 +57,12 @@ unsafe impl ChunkSource for Mmap {
     unsafe fn release(&self, chunk: NonNull<[u8]>) {
         // SAFETY: no grant lengthens another, so this is one whole mapping, and it is done with.
         unsafe { os::unmap(chunk) }
+    }
+
+    #[cfg(target_os = "linux")]
+    unsafe fn resize(&self, chunk: NonNull<[u8]>, min_len: usize) -> Option<NonNull<[u8]>> {
+        // SAFETY: the caller's promise makes it one whole mapping.
+        unsafe { os::remap(chunk, min_len.checked_next_multiple_of(os::page_size())?) }
     }
 
     fn caller(&self) -> usize {

@@ -109,7 +109,8 @@ fn grants_shrink_when_addresses_are_short_and_then_fail_cleanly() {
         limit(libc::RLIMIT_AS, status_bytes("VmSize:") + 32 * MIB);
         let heap = heap(Madvise, 64 * MIB);
         let count = (0..64).take_while(|_| heap.allocate(bytes(MIB)).is_ok());
-        assert!((28..32).contains(&count.count()));
+        let count = count.count();
+        assert!((28..32).contains(&count), "{count}");
         heap.check().unwrap();
     });
 }

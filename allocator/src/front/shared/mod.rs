@@ -1,16 +1,20 @@
 //! What the heaps with locks have in common: growing, reclaiming, and giving memory back.
 
 mod callouts;
+mod long;
 mod pressure;
 mod source;
 
 pub(super) use self::callouts::Callouts;
+pub(super) use self::long::{
+    allocate_long, allocate_with_room, is_long, regrow, resize_long, trim,
+};
 pub(super) use self::pressure::make_room;
 pub(super) use self::source::release_empty_chunks;
 use crate::base::*;
-use crate::guard::{CHECKED, Finding, Guard, Hooks};
-use crate::heap::Arena;
+use crate::guard::{CHECKED, Finding, Guard, Hooks, STEPWISE};
 use crate::heap::report::View;
+use crate::heap::{Arena, Attempt, Decay, Effort, Purge};
 use crate::memory::purgeable::{Owner, Unpinned};
 use crate::memory::{Advice, Block, Spare};
 use crate::platform::ChunkSource;
@@ -60,17 +64,33 @@ pub(crate) enum Reach {
 pub(crate) unsafe trait Shared: Sized {
     type Advice: Advice;
 
-    const IS_ONE_ARENA: bool;
+    const ARENAS: usize;
 
     fn source(&self) -> Option<&dyn ChunkSource>;
 
     fn with_state<T>(&self, f: impl FnOnce(&mut State) -> T) -> T;
 
-    /// Locks the arena that the caller allocates from, which is the one that grows for it.
-    fn with_home<T>(&self, f: impl FnOnce(&mut Arena<Self::Advice>) -> T) -> T;
+    /// The number of the arena that the caller allocates from, which is the one that grows for it.
+    fn home(&self) -> usize {
+        0
+    }
+
+    fn with_arena<T>(&self, index: usize, f: impl FnOnce(&mut Arena<Self::Advice>) -> T) -> T;
+
+    fn with_home<T>(&self, f: impl FnOnce(&mut Arena<Self::Advice>) -> T) -> T {
+        self.with_arena(self.home(), f)
+    }
 
     /// Locks each arena in turn, until `f` gives a value.
-    fn find_in_arenas<T>(&self, f: impl FnMut(&mut Arena<Self::Advice>) -> Option<T>) -> Option<T>;
+    fn find_in_arenas<T>(
+        &self,
+        mut f: impl FnMut(&mut Arena<Self::Advice>) -> Option<T>,
+    ) -> Option<T> {
+        (0..Self::ARENAS).find_map(|index| self.with_arena(index, &mut f))
+    }
+
+    /// Counts a block that an arena has given to a user, if the arena's own count does not do.
+    fn count_allocation(&self) {}
 
     fn for_each_arena(&self, mut f: impl FnMut(&mut Arena<Self::Advice>)) {
         self.find_in_arenas(|arena| {
@@ -163,25 +183,67 @@ pub(super) fn allow_reclaim(heap: &impl Shared) {
     heap.with_state(|state| state.reclaim = Some(pressure::reclaim));
 }
 
+/// Runs `f` on the arena that owns `addr`, if one does.
+fn with_owner<H: Shared, T>(
+    heap: &H,
+    addr: usize,
+    f: impl FnOnce(&mut Arena<H::Advice>) -> T,
+) -> Option<T> {
+    let mut f = Some(f);
+    heap.find_in_arenas(|arena| f.take_if(|_| arena.engine.owns(addr)).map(|f| f(arena)))
+}
+
+/// Makes `attempt` in one arena, and again with a new hold for as long as it only takes a step.
+fn persist<H: Shared, T>(
+    heap: &H,
+    index: usize,
+    effort: Effort,
+    attempt: &mut impl Attempt<H::Advice, T>,
+) -> Tried<T> {
+    loop {
+        match heap.with_arena(index, |arena| attempt(arena, effort)) {
+            Err(AllocError::Busy) if STEPWISE => {}
+            result => return result,
+        }
+    }
+}
+
+/// Takes steps in each arena, each with a hold of its own, from a stage that `start` gives until
+/// `step` says that it is done. Returns the bytes that they made volatile.
+fn in_steps<H: Shared, S>(
+    heap: &H,
+    start: impl Fn() -> S,
+    step: impl Fn(&mut Arena<H::Advice>, &mut S) -> bool,
+) -> usize {
+    let mut bytes = 0;
+    for index in 0..H::ARENAS {
+        let (mut stage, mut is_done) = (start(), false);
+        while !is_done {
+            heap.with_arena(index, |arena| {
+                let before = arena.purged_bytes();
+                is_done = step(arena, &mut stage);
+                bytes += arena.purged_bytes().wrapping_sub(before);
+            });
+        }
+    }
+    bytes
+}
+
 /// Gives back all that can go now, and returns its bytes.
 pub(super) fn purge(heap: &impl Shared) -> usize {
     // Draining may cross the threshold, and what goes back then counts too.
     let mut bytes = 0usize;
     heap.for_each_arena(|arena| bytes = bytes.wrapping_sub(arena.purged_bytes()));
     heap.drain_front(Reach::Everywhere);
-    heap.for_each_arena(|arena| {
-        arena.purge();
-        bytes = bytes.wrapping_add(arena.purged_bytes());
-    });
+    in_steps(heap, || Purge::Cache, Arena::purge_step);
+    heap.for_each_arena(|arena| bytes = bytes.wrapping_add(arena.purged_bytes()));
     bytes + release_empty_chunks(heap, Spare::Release)
 }
 
 /// Takes one step of decay in each arena, and returns the bytes that went back.
 pub(super) fn decay(heap: &impl Shared) -> usize {
     heap.drain_front(Reach::Idle);
-    let mut bytes = 0;
-    heap.for_each_arena(|arena| bytes += arena.decay());
-    bytes + release_empty_chunks(heap, Spare::Keep)
+    in_steps(heap, || Decay::Start, Arena::decay_step) + release_empty_chunks(heap, Spare::Keep)
 }
 
 /// Takes unpinned buffers, the least recently used first, until they come to `bytes` or there are

@@ -6,10 +6,11 @@ use core::cell::Cell;
 use self::Step::*;
 use super::callouts::{Callee, call_out};
 use super::source::{grow, release_empty_chunks};
-use super::{HasState, PressureHook, Reach, Shared, report_findings};
+use super::{HasState, PressureHook, Reach, Shared, in_steps, persist, report_findings};
 use crate::base::*;
-use crate::heap::{Arena, Attempt, Effort, region_size_for};
-use crate::memory::{Block, Sealed as _, Spare};
+use crate::guard::STEPWISE;
+use crate::heap::{Arena, Attempt, Effort, Purge, region_size_for};
+use crate::memory::{Block, Order, Sealed as _, Search, Spare, Unwiped};
 
 /// The most times that one request calls the hook.
 const HOOK_CALLS: usize = 8;
@@ -33,7 +34,7 @@ const STEPS: [Step; 4] = [Grow, AskOthers, EmptyCaches, Recycle];
 /// Makes room for `layout` in ever more costly ways, and runs `attempt` after each. A first attempt
 /// has failed with `error`.
 #[cold]
-pub(crate) fn make_room<H: Shared, T>(
+pub(crate) fn make_room<H: Shared, T: From<Unwiped>>(
     heap: &H,
     layout: Layout,
     error: AllocError,
@@ -50,15 +51,16 @@ pub(crate) fn make_room<H: Shared, T>(
         if let (Err(AllocError::PagesRefused), Effort::Utmost) = (&result, effort) {
             error.set(AllocError::PagesRefused);
         }
-        result.ok()
+        result
     };
+    let order = Order::new(layout);
     let done = loop {
         let has_reclaimed = steps.len() < STEPS.len();
         let done = steps.iter().find_map(|step| {
             let is_refused = H::Advice::IS_TAKEN && error.get() == AllocError::PagesRefused;
             let effort = match step {
-                Grow if !is_refused => return grow(heap, layout, &mut try_in),
-                AskOthers if !H::IS_ONE_ARENA => Effort::Usual,
+                Grow if !is_refused => return grow(heap, order, &mut try_in),
+                AskOthers if H::ARENAS > 1 => Effort::Usual,
                 EmptyCaches => {
                     heap.drain_front(Reach::Here);
                     Effort::Utmost
@@ -66,14 +68,14 @@ pub(crate) fn make_room<H: Shared, T>(
                 Recycle
                     if (has_source || is_refused) && (give_back_idle(heap) || has_reclaimed) =>
                 {
-                    match grow(heap, layout, &mut try_in) {
+                    match grow(heap, order, &mut try_in) {
                         None => Effort::Utmost,
                         done => return done,
                     }
                 }
                 Grow | AskOthers | Recycle => return None,
             };
-            heap.find_in_arenas(|arena| try_in(arena, effort))
+            try_each(heap, layout, effort, &mut try_in)
         });
         let reclaim = done.is_none().then(|| heap.with_state(|it| it.reclaim));
         let Some(Some(reclaim)) = reclaim else {
@@ -85,7 +87,7 @@ pub(crate) fn make_room<H: Shared, T>(
             Reclaimed::Buffer(block) => heap.free_block(block),
             Reclaimed::ByHook => {}
             // There may be nothing to take because other threads have freed it all meanwhile.
-            Reclaimed::Nothing => break heap.find_in_arenas(|it| try_in(it, Effort::Utmost)),
+            Reclaimed::Nothing => break try_each(heap, layout, Effort::Utmost, &mut try_in),
         }
         steps = &STEPS[2..];
     };
@@ -97,12 +99,48 @@ pub(crate) fn make_room<H: Shared, T>(
     done.ok_or(error.get())
 }
 
+/// Makes `attempt` in each arena in turn. For the utmost effort, it does there what an arena does as
+/// its last resorts, but with no hold that grows with the heap.
+fn try_each<H: Shared, T>(
+    heap: &H,
+    layout: Layout,
+    effort: Effort,
+    attempt: &mut impl Attempt<H::Advice, T>,
+) -> Option<T> {
+    (0..H::ARENAS).find_map(|index| {
+        // A request that is larger than the heap is no reason to give anything back.
+        let could_fit = || heap.with_arena(index, |arena| layout.size() < arena.engine.size());
+        if !STEPWISE || effort != Effort::Utmost || !could_fit() {
+            return persist(heap, index, effort, attempt).ok();
+        }
+        for step in [Arena::drop_cache_step, Arena::dissolve_step] {
+            while !heap.with_arena(index, step) {}
+            if let Ok(done) = persist(heap, index, effort, attempt) {
+                return Some(done);
+            }
+        }
+        let (mut search, mut is_found) = (Search::NEW, false);
+        // The attempt is made in the hold that finds the run, so nobody else can take that first.
+        let mut search_on = |arena: &mut Arena<H::Advice>, effort| {
+            if !is_found {
+                is_found =
+                    (arena.engine.search_step(layout, &mut search)).ok_or(AllocError::Busy)?;
+            }
+            match is_found {
+                true => attempt(arena, effort),
+                false => Err(AllocError::NoRoom),
+            }
+        };
+        persist(heap, index, effort, &mut search_on).ok()
+    })
+}
+
 /// Gives back dirty pages and every empty chunk, and returns whether there were any. Unlike
 /// `purge`, it waits for no other CPU.
 fn give_back_idle(heap: &impl Shared) -> bool {
-    let mut any = false;
+    let mut any = in_steps(heap, || Purge::Cache, Arena::purge_step) > 0;
     // A chunk counts even if it has no dirty page: the source may be short of addresses.
-    heap.for_each_arena(|it| any |= (it.purge() > 0) | it.engine.has_empty_chunk(Spare::Release));
+    heap.for_each_arena(|it| any |= it.engine.has_empty_chunk(Spare::Release));
     release_empty_chunks(heap, Spare::Release);
     any
 }

@@ -1,11 +1,11 @@
 //! Calls to a heap's source: memory enters and leaves here, with no lock held.
 
-use super::Shared;
 use super::callouts::{Callee, call_out};
+use super::{Shared, persist, with_owner};
 use crate::base::*;
-use crate::heap::{Arena, Effort, region_size_for};
-use crate::memory::{Block, Region, Spare};
-use crate::platform::ChunkSource;
+use crate::heap::{Arena, Attempt, Effort, region_size_for};
+use crate::memory::{Block, Order, Region, Spare, Unwiped, is_huge, with_size};
+use crate::platform::{ChunkSource, Grant};
 
 /// The least and the most that a heap would like to grow by. Between them, it grows by half.
 const GROWTH: (usize, usize) = (256 << 10, 64 << 20);
@@ -19,45 +19,97 @@ fn enter<T>(heap: &impl Shared, call: impl FnOnce(&dyn ChunkSource) -> T) -> Opt
     call_out(heap, (Callee::Source, source.caller()), || call(source))
 }
 
-/// Asks the source, once, for enough to serve `layout`, and runs `attempt` on what it gives.
-pub(super) fn grow<H: Shared, T>(
+/// Asks the source for enough to serve `order`, and runs `attempt` on what it gives, unless that
+/// becomes the block's own chunk.
+pub(super) fn grow<H: Shared, T: From<Unwiped>>(
     heap: &H,
-    layout: Layout,
-    attempt: impl FnOnce(&mut Arena<H::Advice>, Effort) -> Option<T>,
+    order: Order,
+    mut attempt: impl Attempt<H::Advice, T>,
 ) -> Option<T> {
-    let reserve = Layout::array::<usize>(heap.source()?.reserve_bytes().div_ceil(WORD));
+    let source = heap.source()?;
+    let reserve = Layout::array::<usize>(source.reserve_bytes().div_ceil(WORD));
     let reserve = reserve.ok().filter(|reserve| reserve.size() > 0);
-    let min_len =
-        region_size_for(layout)?.checked_add(reserve.map_or(Some(0), region_size_for)?)?;
-    let by_half = heap.with_home(|arena| arena.engine.size() / 2);
+    let is_own = is_huge(order.layout) && source.takes_back();
+    // A block with a chunk of its own has no neighbour to leave room for.
+    let room = if is_own { order.room / 2 } else { order.room };
+    let min_len = region_size_for(Order { room, ..order }.whole()?)?;
+    let min_len = min_len.checked_add(reserve.map_or(Some(0), region_size_for)?)?;
+    let (home, by_half) = (heap.home(), heap.with_home(|arena| arena.engine.size() / 2));
+    let wanted_len = match by_half.clamp(GROWTH.0, GROWTH.1).max(min_len) {
+        _ if is_own => min_len,
+        // Where there is one long block more will follow, and a part of one is of no use to them.
+        len if min_len >= GROWTH.0 => len - len % min_len,
+        len => len,
+    };
     enter(heap, |source| {
         set_reserve(heap, None);
-        let grant = source.grow(min_len, by_half.clamp(GROWTH.0, GROWTH.1).max(min_len));
+        let grant = source.grow(min_len, wanted_len);
         // SAFETY: this heap's source has just granted it.
-        let region = grant.map(|grant| unsafe { Region::granted(grant) });
+        let region = grant.map(|grant| unsafe { Region::granted(grant, source.takes_back()) });
+        let is_own = is_own && grant.is_some_and(|it| it.bytes.len() / 2 < min_len);
         // The request is met under the same lock, so nobody else can take the room first. The
         // reserve comes before it, since it may spend what is left on a slab or a cache.
-        let (reserve, done) = heap.with_home(|arena| {
+        let (reserve, tried) = heap.with_arena(home, |arena| {
+            let (own, region) = if is_own {
+                (region, None)
+            } else {
+                (None, region)
+            };
+            let own = own.and_then(|region| arena.adopt(region, order.layout));
             let is_taken = region.is_some_and(|region| arena.engine.add(region).is_ok());
             let reserve = reserve.and_then(|layout| arena.allocate_exact(layout));
-            (reserve, is_taken.then(|| attempt(arena, Effort::Untended)))
+            let tried = is_taken.then(|| attempt(arena, Effort::Untended));
+            (reserve, own.map(|block| Ok(block.into())).or(tried))
         });
-        if let (Some(grant), None) = (grant, &done) {
+        if let (Some(grant), None, true) = (grant, &tried, source.takes_back()) {
             // SAFETY: the heap did not take the grant, so nothing uses it.
             unsafe { source.release(grant.bytes) };
         }
         set_reserve(heap, reserve);
-        done?
+        match tried? {
+            Err(AllocError::Busy) => persist(heap, home, Effort::Untended, &mut attempt).ok(),
+            result => result.ok(),
+        }
+    })?
+}
+
+/// Gives `block` the layout `new`, if it has a chunk of its own and the source can resize that.
+/// One that grows gets half as much again, so that it need not come here at every step.
+pub(super) fn remap(heap: &impl Shared, block: &mut Block, new: Layout) -> Option<()> {
+    let old = with_size(new, block.size()).filter(|&old| is_huge(old) && is_huge(new))?;
+    let rooms = [new.size() / 4 * usize::from(new.size() > old.size()), 0];
+    let len_with = |room| {
+        region_size_for(
+            Order {
+                room,
+                ..Order::new(new)
+            }
+            .whole()?,
+        )
+    };
+    enter(heap, |source| {
+        let chunk = with_owner(heap, block.addr(), |arena| arena.disown(block))??;
+        // SAFETY: the chunk is a whole grant, and its block is not in use. No page of it is idle.
+        let resized = rooms
+            .into_iter()
+            .find_map(|room| unsafe { source.resize(chunk, len_with(room)?) });
+        let (bytes, layout) = resized.map_or((chunk, old), |bytes| (bytes, new));
+        let grant = Grant::new(bytes.cast(), bytes.len());
+        // SAFETY: by the source's contract, these bytes are now the grant.
+        let region = unsafe { Region::granted(grant, true) };
+        heap.with_home(|arena| arena.own_again(region, layout));
+        // SAFETY: the offset in a page is the same, so the chunk's block lies as far into it as it
+        // did, and has the old contents.
+        *block =
+            unsafe { Block::from_raw(bytes.cast().add(block.addr() - chunk.addr().get()), layout) };
+        resized.map(drop)
     })?
 }
 
 /// Sets the block that is kept for the source's own requests, and frees the one that there was.
 fn set_reserve(heap: &impl Shared, new: Option<Block>) {
-    let mut old = heap.with_state(|state| mem::replace(&mut state.reserve, new));
-    if let Some(addr) = old.as_ref().map(Block::addr) {
-        heap.find_in_arenas(|arena| {
-            (old.take_if(|_| arena.engine.owns(addr))).map(|block| arena.free_exact(block, false))
-        });
+    if let Some(old) = heap.with_state(|state| mem::replace(&mut state.reserve, new)) {
+        with_owner(heap, old.addr(), |arena| arena.free_exact(old, false));
     }
 }
 

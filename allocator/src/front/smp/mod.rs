@@ -210,8 +210,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     #[inline(never)]
     unsafe fn dealloc_slow(&self, block: NonNull<u8>, layout: Layout) {
         // SAFETY: the caller's promise, and *Rounded*.
-        let block = unsafe { Block::from_raw(block, rounded(layout)) };
-        self.work(|cpu| cpu.free(block));
+        self.free_slow(unsafe { Block::from_raw(block, rounded(layout)) });
     }
 
     fn take_resident(&self, layout: Layout) -> Option<Block> {

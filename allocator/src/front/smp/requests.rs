@@ -4,13 +4,13 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::exchange::{Cpu, Way};
 use super::local::Local;
-use super::{SmpHeap, rounded};
+use super::{SHARDS, SmpHeap, rounded};
 use crate::base::*;
 use crate::front::methods::or_null;
-use crate::front::shared::{self, Chores, Reach, Shared, State};
+use crate::front::shared::{self, Chores, Reach, Shared, State, is_long};
 use crate::guard::{Guard, Hooks};
-use crate::heap::{Access, Arena, Attempt, Effort, Second};
-use crate::memory::{Advice, Block, Unwiped};
+use crate::heap::{Access, Arena, Attempt, Effort};
+use crate::memory::{Advice, Block, Order, Unwiped};
 use crate::platform::{ChunkSource, Cpus, Source};
 
 impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
@@ -46,10 +46,25 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
 
     #[inline]
     pub(super) fn allocate_slow(&self, layout: Layout) -> Tried<Block> {
+        if is_long(layout.size()) {
+            return self.allocate_long(Order::new(layout));
+        }
         let layout = rounded(layout);
         let attempt = |arena: &mut Arena<A>, effort| arena.allocate_slow(layout, effort);
         let first = self.work(|cpu| cpu.allocate(layout));
         first.or_else(|error| self.make_room(layout, error, attempt))
+    }
+
+    #[inline]
+    pub(super) fn free_slow(&self, block: Block) {
+        let block = shared::trim(self, block);
+        self.work(|cpu| cpu.free(block));
+    }
+
+    #[cold]
+    fn allocate_long(&self, order: Order) -> Tried<Block> {
+        self.work(|mut cpu| cpu.catch_up());
+        shared::allocate_long(self, order, true)
     }
 
     /// Allocates a block that is long enough for pages that are already zero to matter.
@@ -61,17 +76,20 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     }
 
     #[cold]
-    fn make_room<T>(&self, new: Layout, error: AllocError, f: impl Attempt<A, T>) -> Tried<T> {
-        shared::make_room(self, new, error, f).inspect(|_| self.count_allocations(1))
-    }
-
-    fn count_allocations(&self, count: u64) {
-        let add = |local: &mut Local, _: &mut _| local.allocations += count;
-        self.as_cpu(None, |mut cpu| cpu.visit(cpu.local.home.into(), add));
+    fn make_room<T: From<Unwiped>>(
+        &self,
+        new: Layout,
+        error: AllocError,
+        f: impl Attempt<A, T>,
+    ) -> Tried<T> {
+        shared::make_room(self, new, error, f).inspect(|_| self.count_allocation())
     }
 
     #[inline(never)]
     fn resize_in_owner(&self, block: &mut Block, new: Layout, insist: bool) -> Tried<bool> {
+        if is_long(block.size().max(new.size())) {
+            return Ok(shared::resize_long(self, block, new, insist));
+        }
         let addr = block.addr();
         let resize = |mut arena: &mut Arena<A>| Access::resize(&mut arena, block, new, insist);
         let result = self.work(|mut cpu| {
@@ -99,20 +117,29 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Access for &SmpHeap<C, A, S> {
 
     #[inline(always)]
     fn allocate_bounded(&mut self, layout: Layout) -> Tried<Block> {
+        if is_long(layout.size()) {
+            return shared::allocate_long(*self, Order::new(layout), false);
+        }
         (self.allocate_cached(layout)).map_or_else(|| self.work(|cpu| cpu.allocate(layout)), Ok)
     }
 
     #[cold]
-    fn regrow(&mut self, block: &mut Block, new: Layout, error: AllocError) -> Tried<Second> {
+    fn allocate_with_room(&mut self, order: Order) -> Option<Block> {
+        shared::allocate_with_room(*self, order)
+    }
+
+    #[cold]
+    fn regrow(
+        &mut self,
+        block: &mut Block,
+        new: Layout,
+        error: AllocError,
+    ) -> Tried<Option<Block>> {
         // `reallocate` leaves this try out of compact code, where a single arena makes it anyway.
         if COMPACT && self.resize_in_owner(block, new, true)? {
             return Ok(None);
         }
-        let addr = block.addr();
-        let attempt = |arena: &mut Arena<A>, effort| arena.regrow(block, new, effort);
-        let second = shared::make_room(*self, new, error, attempt)?;
-        self.count_allocations((second.is_some() || block.addr() != addr).into());
-        Ok(second)
+        shared::regrow(*self, block, new, error)
     }
 
     #[inline(always)]
@@ -127,7 +154,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Access for &SmpHeap<C, A, S> {
 unsafe impl<C: Cpus, A: Advice + Send, S: Source + Sync> Shared for SmpHeap<C, A, S> {
     type Advice = A;
 
-    const IS_ONE_ARENA: bool = false;
+    const ARENAS: usize = SHARDS;
 
     #[inline]
     fn source(&self) -> Option<&dyn ChunkSource> {
@@ -138,17 +165,17 @@ unsafe impl<C: Cpus, A: Advice + Send, S: Source + Sync> Shared for SmpHeap<C, A
         (self.cpus).with_slot(|_| self.common.with(&self.cpus, |common| f(&mut common.state)))
     }
 
-    fn with_home<T>(&self, f: impl FnOnce(&mut Arena<A>) -> T) -> T {
-        self.with_local(|local| {
-            let home = self.shard(local.map_or(0, |local| local.home.into()));
-            home.with(&self.cpus, |shard| f(&mut shard.arena))
-        })
+    fn home(&self) -> usize {
+        self.with_local(|local| local.map_or(0, |local| local.home.into()))
     }
 
-    fn find_in_arenas<T>(&self, mut f: impl FnMut(&mut Arena<A>) -> Option<T>) -> Option<T> {
-        self.shards.iter().find_map(|shard| {
-            (self.cpus).with_slot(|_| shard.with(&self.cpus, |shard| f(&mut shard.arena)))
-        })
+    fn with_arena<T>(&self, index: usize, f: impl FnOnce(&mut Arena<A>) -> T) -> T {
+        (self.cpus).with_slot(|_| (self.shard(index)).with(&self.cpus, |shard| f(&mut shard.arena)))
+    }
+
+    fn count_allocation(&self) {
+        let add = |local: &mut Local, _: &mut _| local.allocations += 1;
+        self.as_cpu(None, |mut cpu| cpu.visit(cpu.local.home.into(), add));
     }
 
     fn drain_front(&self, reach: Reach) {
@@ -173,9 +200,10 @@ unsafe impl<C: Cpus, A: Advice + Send, S: Source + Sync> Shared for SmpHeap<C, A
 
     #[inline]
     fn allocate_zeroed(&self, layout: Layout) -> Tried<Block> {
-        let block = match layout.size() < 2 * PAGE {
-            true => Unwiped::whole(self.allocate_block(layout)?),
-            false => self.allocate_unwiped(rounded(layout))?,
+        let block = match layout.size() {
+            size if size < 2 * PAGE => Unwiped::whole(self.allocate_block(layout)?),
+            size if is_long(size) => return self.allocate_long(Order::zeroed(layout)),
+            _ => self.allocate_unwiped(rounded(layout))?,
         };
         Ok(block.wipe())
     }
@@ -183,6 +211,6 @@ unsafe impl<C: Cpus, A: Advice + Send, S: Source + Sync> Shared for SmpHeap<C, A
     #[inline]
     fn free_block(&self, block: Block) {
         let kept = self.free_cached(block);
-        kept.unwrap_or_else(|block| self.work(|cpu| cpu.free(block)));
+        kept.unwrap_or_else(|block| self.free_slow(block));
     }
 }

@@ -7,7 +7,7 @@ use super::Arena;
 use crate::base::*;
 use crate::memory::{Advice, Batch, Cache, Stack};
 
-/// Small blocks in a batch that must be cut from the runs.
+/// Small blocks in a batch that is cut from the runs of a heap that is not roomy.
 const PLAIN_BATCH: usize = 8;
 
 impl<A: Advice> Arena<A> {
@@ -41,10 +41,17 @@ impl<A: Advice> Arena<A> {
         if self.cache_needs_tending(len * count) {
             self.tend_cache();
         }
-        if self.policy().is_roomy() {
-            self.engine.fill(stack, count, true);
-        } else if self.policy().allows_cache() {
-            self.engine.cut_batch(stack, count.min(PLAIN_BATCH), 1);
+        let policy = self.policy();
+        if self.engine.has_slabs() {
+            self.engine.fill(stack, count, policy.allows_slab());
+        }
+        if stack.len() == 0 && !policy.allows_slab() && policy.allows_cache() {
+            let most = if policy.is_roomy() {
+                count
+            } else {
+                PLAIN_BATCH
+            };
+            self.engine.cut_batch(stack, count.min(most), 1);
         }
     }
 

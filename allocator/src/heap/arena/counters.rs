@@ -10,6 +10,8 @@ pub(crate) struct Counters {
     pub(crate) allocations: u64,
     pub(crate) deallocations: u64,
     pub(crate) failures: u32,
+    /// Blocks that are sliding down, and have more bytes than they are counted with.
+    pub(crate) widened: u32,
 }
 
 impl Counters {
@@ -19,6 +21,7 @@ impl Counters {
         allocations: 0,
         deallocations: 0,
         failures: 0,
+        widened: 0,
     };
 
     /// A cache takes a block of a replaced heap unseen, so until it is emptied this may be too low,

@@ -15,6 +15,7 @@
 
 mod batch;
 mod counters;
+mod pieces;
 mod policy;
 mod release;
 mod resize;
@@ -23,6 +24,7 @@ mod tend;
 
 use self::counters::Counters;
 use self::policy::Policy;
+pub(crate) use self::release::{Decay, Purge};
 pub(crate) use self::resize::{Access, Second, reallocate};
 pub(crate) use self::supply::{Attempt, Effort};
 use crate::base::*;

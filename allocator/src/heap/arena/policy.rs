@@ -5,7 +5,7 @@
 //! | under 512 granules, or over 7/8 full | runs alone |
 //! | from there up | a cache, with shallow stacks |
 //! | *easy*: at most 3/4 full | stacks as deep as their class has needed, and blocks cut in batches |
-//! | *roomy*: 8 MiB or more, and at most half full | slabs and padded blocks too |
+//! | *roomy*: 8 MiB or more, and at most half full | padded blocks too; and up to a quarter full, new slabs |
 //!
 //! A *thrifty* heap is one that gives pages or chunks back. Its idle memory has other uses, so its
 //! stacks stay shallow.
@@ -63,6 +63,12 @@ impl Policy {
     pub(super) fn is_roomy(self) -> bool {
         let size = self.nominal_size();
         !COMPACT && size >= Shape::ROOMY_HEAP && self.used <= size / 2
+    }
+
+    /// A slab's header and its tail waste a point or two, for as long as any of its blocks lives.
+    #[inline]
+    pub(super) fn allows_slab(self) -> bool {
+        self.is_roomy() && self.used <= self.nominal_size() / 4
     }
 
     #[inline]

@@ -7,6 +7,9 @@ use crate::memory::{Advice, Block, Kind, Ledger, PurgePolicy};
 /// A slab with at most this share of its blocks in use may well hide a page that could go back.
 const SPARSE_PERCENT: usize = 10;
 
+/// The sweeps of one decay, which then covers 512 MiB of dirty pages.
+const DECAY_STEPS: usize = (512 << 20) / PIECE;
+
 /// The most frees that count toward padding later blocks.
 const MAX_CREDIT: usize = 256;
 
@@ -94,12 +97,11 @@ impl<A: Advice> Arena<A> {
         }
     }
 
-    /// Dissolves the slabs that have a free block and at most `percent` of their blocks in use.
-    pub(super) fn dissolve_slabs(&mut self, percent: usize) {
-        self.engine.dissolve_slabs(percent);
-        if !self.cache.has_table() {
-            self.engine.close_slabs_if_unused();
-        }
+    /// One step of dissolving every slab that has a free block. Returns whether that is done.
+    pub(crate) fn dissolve_step(&mut self) -> bool {
+        let is_done = !self.engine.dissolve_a_slab();
+        (is_done && !self.cache.has_table()).then(|| self.engine.close_slabs_if_unused());
+        is_done
     }
 
     /// Bytes made volatile so far. The count wraps.
@@ -115,27 +117,84 @@ impl<A: Advice> Arena<A> {
 
     /// [`Heap::purge`](crate::Heap::purge).
     pub(crate) fn purge(&mut self) -> usize {
-        let before = self.purged_bytes();
-        self.drop_cache();
-        self.dissolve_slabs(SPARSE_PERCENT);
+        let (before, mut stage) = (self.purged_bytes(), Purge::Cache);
+        while !matches!(stage, Purge::Pages(_)) {
+            self.purge_step(&mut stage);
+        }
         if let Some(mut pager) = self.engine.pager() {
             pager.purge();
         }
         self.purged_bytes().wrapping_sub(before)
     }
 
+    /// One bounded step of that. Returns whether it is done.
+    pub(crate) fn purge_step(&mut self, stage: &mut Purge) -> bool {
+        match stage {
+            Purge::Cache if self.drop_cache_step() => *stage = Purge::Slabs(0),
+            Purge::Cache => {}
+            Purge::Slabs(next) => {
+                if !self.engine.has_slabs() || self.engine.sift_slabs(SPARSE_PERCENT, next) {
+                    (!self.cache.has_table()).then(|| self.engine.close_slabs_if_unused());
+                    *stage = Purge::Pages(0);
+                }
+            }
+            Purge::Pages(from) => match self.engine.pager().and_then(|mut it| it.purge_step(*from))
+            {
+                Some(next) => *from = next,
+                None => return true,
+            },
+        }
+        false
+    }
+
     /// [`Heap::decay`](crate::Heap::decay).
     pub(crate) fn decay(&mut self) -> usize {
-        let (before, allocations) = (self.purged_bytes(), self.counters.allocations);
-        // With no ledger to tell when it is idle, a heap that has a source empties its cache at
-        // every step: one cached block is enough to keep a chunk from going back.
-        let is_elastic = self.engine.is_elastic();
-        if (self.engine.pager()).map_or(is_elastic, |mut pager| pager.was_idle(allocations)) {
-            self.drop_cache();
-        }
-        if let Some(mut pager) = self.engine.pager() {
-            pager.decay();
-        }
+        let (before, mut stage) = (self.purged_bytes(), Decay::Start);
+        while !self.decay_step(&mut stage) {}
         self.purged_bytes().wrapping_sub(before)
     }
+
+    /// One short part of that. Returns whether it is done.
+    pub(crate) fn decay_step(&mut self, stage: &mut Decay) -> bool {
+        match stage {
+            Decay::Start => {
+                // With no ledger to tell when it is idle, a heap that has a source empties its cache
+                // each time: one cached block is enough to keep a chunk from going back.
+                let (allocations, is_elastic) =
+                    (self.counters.allocations, self.engine.is_elastic());
+                let is_idle =
+                    (self.engine.pager()).map_or(is_elastic, |mut it| it.was_idle(allocations));
+                *stage = if is_idle {
+                    Decay::Cache
+                } else {
+                    Decay::Pages(0)
+                };
+            }
+            Decay::Cache if self.drop_cache_step() => *stage = Decay::Pages(0),
+            Decay::Cache => {}
+            Decay::Pages(steps) => {
+                *steps += 1;
+                return (self.engine.pager())
+                    .is_none_or(|mut it| it.decay_step(*steps == DECAY_STEPS));
+            }
+        }
+        false
+    }
+}
+
+/// How far a purge has come.
+pub(crate) enum Purge {
+    Cache,
+    /// With the number of the next class.
+    Slabs(usize),
+    /// With the number of the next page.
+    Pages(usize),
+}
+
+/// How far a decay has come.
+pub(crate) enum Decay {
+    Start,
+    Cache,
+    /// With the steps taken.
+    Pages(usize),
 }

@@ -2,15 +2,29 @@
 
 use super::{Arena, Effort};
 use crate::base::*;
-use crate::guard::{Guard, Hooks};
-use crate::memory::{Advice, Block, Kind, Lost};
+use crate::guard::{Guard, Hooks, STEPWISE};
+use crate::memory::{Advice, Block, Kind, Lost, Order, Unwiped};
 
 /// Copying this many bytes to a cached block costs less than the splits and merges of a padded block
 /// that changes its length and leaves the cache's care.
 const CHEAP_COPY: usize = 2 * SMALL_MAX;
 
-/// A new block for the contents, unless the old one has been given its new size.
-pub(crate) type Second = Option<Block>;
+/// What has been found for a block that must grow.
+pub(crate) enum Second {
+    /// It has its new size where it lies.
+    Same,
+    /// A new block for its contents.
+    Fresh(Block),
+    /// It has grown downward, and its contents are these bytes of it. They are to be moved down,
+    /// with no lock held, and then it is to be [narrowed](Arena::narrow).
+    Widened(Range<usize>),
+}
+
+impl From<Unwiped> for Second {
+    fn from(block: Unwiped) -> Self {
+        Self::Fresh(block.into())
+    }
+}
 
 /// A front end's way to its arenas, for the length of one call.
 pub(crate) trait Access {
@@ -23,8 +37,13 @@ pub(crate) trait Access {
     /// Allocates in bounded time.
     fn allocate_bounded(&mut self, layout: Layout) -> Tried<Block>;
 
+    /// Allocates a block that has [`room`](Order::room), if that takes no more than growing.
+    fn allocate_with_room(&mut self, order: Order) -> Option<Block>;
+
     /// [`Arena::regrow`], after each way of making room. A bounded request has failed with `error`.
-    fn regrow(&mut self, block: &mut Block, new: Layout, error: AllocError) -> Tried<Second>;
+    /// It gives a new block for the contents, unless the old one has its new size.
+    fn regrow(&mut self, block: &mut Block, new: Layout, error: AllocError)
+    -> Tried<Option<Block>>;
 
     /// Copies `from` to `to`, frees it, and returns `to`.
     fn move_block(&mut self, from: Block, to: Block) -> Block;
@@ -47,6 +66,20 @@ pub(crate) fn reallocate(mut via: impl Access, mut block: Block, new: Layout) ->
 fn reallocate_slow(mut via: impl Access, mut block: Block, new: Layout) -> Tried<Block> {
     if via.resize(&mut block, new, false)? {
         return Ok(block);
+    }
+    // A block that grows by less than half could be copied at every step. So it moves to where it
+    // can grow by half, or if memory is short, by a sixteenth.
+    let (from, to) = (block.size(), new.size());
+    if !COMPACT && from > THRIFTY_MAX && (from..from + from / 2).contains(&to) {
+        let with = |room| {
+            via.allocate_with_room(Order {
+                room,
+                ..Order::new(new)
+            })
+        };
+        if let Some(second) = [to / 2, to / 16].into_iter().find_map(with) {
+            return Ok(via.move_block(block, second));
+        }
     }
     let second = via.allocate_bounded(new).map(Some).or_else(|error| {
         cold();
@@ -75,6 +108,7 @@ impl<A: Advice> Arena<A> {
         let would_rather_move = match place.kind() {
             Kind::Slab => true,
             Kind::Padded => from.min(to) <= CHEAP_COPY && SizeClass::of(to) != SizeClass::of(from),
+            Kind::Own => to < HUGE.max(place.capacity() / 2),
             Kind::Run => false,
         };
         let is_resized = (insist || !would_rather_move) && place.resize(new);
@@ -85,29 +119,50 @@ impl<A: Advice> Arena<A> {
         Some(is_resized)
     }
 
+    /// Cuts a block that was [widened](Second::Widened) down to `new`, which it is counted as.
+    #[cold]
+    pub(crate) fn narrow(&mut self, block: &mut Block, new: Layout) {
+        if self
+            .engine
+            .locate(block)
+            .is_ok_and(|place| place.resize(new))
+        {
+            self.counters.widened = self.counters.widened.saturating_sub(1);
+        }
+    }
+
     /// One more try for a block that could neither stay nor move, and may be another arena's. If
     /// `effort` allows, it has all that is cached to grow into, and slides down.
     #[cfg_attr(target_pointer_width = "64", inline(never))]
     pub(crate) fn regrow(&mut self, it: &mut Block, new: Layout, effort: Effort) -> Tried<Second> {
         // To a guard, another arena's block would be a misuse.
         if Guard::CACHES || self.engine.owns(it.addr()) {
-            if !effort.is_bounded() {
+            if effort.is_unbounded() {
                 self.drop_cache();
+            } else if self.prepare_to_grow(it, new) {
+                return Err(AllocError::Busy);
             }
             if Self::resize(self, it, new, true) == Some(true) {
-                return Ok(None);
+                return Ok(Second::Same);
             }
-            let (len, may_slide) = (it.len(), !COMPACT && !effort.is_bounded());
+            let (len, may_slide) = (it.len(), !COMPACT && effort.is_final());
             if may_slide
-                && let Ok(place) = self.engine.locate(it)
-                && place.slide_down(new).is_some()
+                && let Some(contents) = self
+                    .engine
+                    .locate(&mut *it)
+                    .ok()
+                    .and_then(|place| place.widen(new))
             {
                 self.counters.freed(1, len);
                 self.counters.allocated(1, charge(new.size()));
-                return Ok(None);
+                self.counters.widened = self.counters.widened.wrapping_add(1);
+                return Ok(Second::Widened(contents));
             }
         }
-        self.allocate_slow(new, effort).map(Some)
+        match STEPWISE && new.size() > PIECE && effort != Effort::Last {
+            true => self.begin(Order::new(new), effort).map(Second::from),
+            false => self.allocate_slow(new, effort).map(Second::Fresh),
+        }
     }
 }
 
@@ -128,9 +183,30 @@ impl<A: Advice> Access for &mut Arena<A> {
         self.allocate(layout, Effort::Usual)
     }
 
+    #[inline(never)]
+    fn allocate_with_room(&mut self, order: Order) -> Option<Block> {
+        let order = Order {
+            in_pieces: false,
+            ..order
+        };
+        let mut tries = iter::repeat_with(|| self.begin(order, Effort::Usual));
+        tries
+            .find(|it| !matches!(it, Err(AllocError::Busy)))?
+            .ok()
+            .map(Block::from)
+    }
+
     #[inline(always)]
-    fn regrow(&mut self, block: &mut Block, new: Layout, _: AllocError) -> Tried<Second> {
-        Arena::regrow(self, block, new, Effort::Last)
+    fn regrow(&mut self, block: &mut Block, new: Layout, _: AllocError) -> Tried<Option<Block>> {
+        Ok(match Arena::regrow(self, block, new, Effort::Last)? {
+            Second::Fresh(second) => Some(second),
+            Second::Widened(contents) if !COMPACT => {
+                block.move_down(contents);
+                self.narrow(block, new);
+                None
+            }
+            Second::Widened(_) | Second::Same => None,
+        })
     }
 
     #[cfg_attr(target_pointer_width = "64", inline(always))]

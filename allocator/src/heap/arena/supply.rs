@@ -3,18 +3,19 @@
 use self::Resort::*;
 use super::Arena;
 use crate::base::*;
-use crate::memory::{Advice, Block, Look, Unwiped};
+use crate::guard::STEPWISE;
+use crate::memory::{Advice, Block, Look, Order, Region, Unwiped};
 
 /// How hard to try before a request fails.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Effort {
     /// Bounded time. This is enough for a heap that can grow instead.
     Usual,
-    /// The same, and the cache is not tended: a new table could take the room that was just made
-    /// for the request.
+    /// The same, and the cache is not tended, nor does a block pause unless it is huge: either could
+    /// lose the room that was just made for the request.
     Untended,
-    /// As untended, but also give back all that is cached, and all dirty pages if the platform is
-    /// short of them.
+    /// The last try of a shared heap: a block may slide down. If the heap has not given back in
+    /// steps what is cached, and dirty pages if the platform is short of them, that is done too.
     Utmost,
     /// The usual and then the utmost, and then count a failure: nothing else will be tried.
     Last,
@@ -26,14 +27,21 @@ impl Effort {
         matches!(self, Self::Usual | Self::Last)
     }
 
-    /// Whether nothing is to be given back for the request.
+    /// Whether all that could make room has been tried, or is to be.
     #[inline]
-    pub(super) fn is_bounded(self) -> bool {
-        matches!(self, Self::Usual | Self::Untended)
+    pub(super) fn is_final(self) -> bool {
+        matches!(self, Self::Utmost | Self::Last)
+    }
+
+    /// Whether that is for the arena to do, however long it takes.
+    #[inline]
+    pub(super) fn is_unbounded(self) -> bool {
+        self == Self::Last || !STEPWISE && self == Self::Utmost
     }
 }
 
-/// One try at a request, in an arena and with an effort that the front end chooses.
+/// One try at a request, in an arena and with an effort that the front end chooses. It gives
+/// [`AllocError::Busy`] if it has taken a step, and is to be made again.
 pub(crate) trait Attempt<A: Advice, T>: FnMut(&mut Arena<A>, Effort) -> Tried<T> {}
 
 impl<A: Advice, T, F: FnMut(&mut Arena<A>, Effort) -> Tried<T>> Attempt<A, T> for F {}
@@ -169,9 +177,9 @@ impl<A: Advice> Arena<A> {
         let has_slabs = is_empty && len <= SMALL_MAX && self.engine.has_slabs();
         if has_slabs {
             let count = stack.slab_batch();
-            self.engine.fill(&mut stack, count, policy.is_roomy());
+            self.engine.fill(&mut stack, count, policy.allows_slab());
         }
-        let is_met = has_slabs && (policy.is_roomy() || stack.len() > 0);
+        let is_met = has_slabs && (policy.allows_slab() || stack.len() > 0);
         if count > 1 && !is_met && effort.may_tend() {
             self.engine.cut_batch(&mut stack, count, layout.align());
             let left = &mut self.cache.history()?.until_review;
@@ -184,7 +192,7 @@ impl<A: Advice> Arena<A> {
     /// Tries what else `effort` allows, after [`find_block`](Self::find_block) has failed.
     #[cold]
     fn last_resorts(&mut self, layout: Layout, effort: Effort) -> Option<Block> {
-        let may_give_back = !effort.is_bounded() && layout.size() <= self.unused();
+        let may_give_back = effort.is_unbounded() && layout.size() <= self.unused();
         let look = if may_give_back { Look::All } else { Look::Deep };
         let is_refused = |it: &Self| it.engine.refusal() == AllocError::PagesRefused;
         // A heap that can have no slabs and takes no advice needs no code for them.
@@ -194,7 +202,7 @@ impl<A: Advice> Arena<A> {
                 LookHarder => {}
                 _ if !may_give_back => break,
                 EmptyCache => self.drop_cache(),
-                DissolveSlabs if self.engine.has_slabs() => self.dissolve_slabs(100),
+                DissolveSlabs if self.engine.has_slabs() => while !self.dissolve_step() {},
                 Purge if is_refused(self) && self.purge() > 0 => {}
                 DissolveSlabs | Purge => continue,
             }
@@ -223,8 +231,7 @@ impl<A: Advice> Arena<A> {
             && let Some(block) = self.engine.cut_unwiped(layout)
         {
             self.engine.patrol(layout.size());
-            self.counters.allocated(1, charge(layout.size()));
-            return Ok(block);
+            return Ok(self.counted_unwiped(block));
         }
         self.allocate(layout, effort).map(Unwiped::whole)
     }
@@ -236,6 +243,30 @@ impl<A: Advice> Arena<A> {
             let block = block.or_else(|| self.engine.take_from_slab(layout))?;
             Some(self.counted(block))
         })
+    }
+
+    /// Allocates for `order`, in a shared heap perhaps only a first piece.
+    pub(crate) fn begin(&mut self, order: Order, effort: Effort) -> Tried<Unwiped> {
+        let may_pause = STEPWISE && (effort != Effort::Untended || order.layout.size() >= HUGE);
+        self.engine.patrol(order.layout.size());
+        match self.engine.cut_order(order, may_pause) {
+            Ok(first) => Ok(self.counted_unwiped(first)),
+            Err(AllocError::PagesRefused) if order.room == 0 => {
+                self.allocate_slow(order.layout, effort).map(Unwiped::whole)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Makes `region` the chunk of a new, huge block.
+    pub(crate) fn adopt(&mut self, region: Region, layout: Layout) -> Option<Unwiped> {
+        let block = self.engine.adopt(region, layout)?;
+        Some(self.counted_unwiped(block))
+    }
+
+    fn counted_unwiped(&mut self, block: Unwiped) -> Unwiped {
+        self.counters.allocated(1, block.len());
+        block
     }
 
     /// Cuts a block from the runs, and spends no byte on padding, a slab or a cache.

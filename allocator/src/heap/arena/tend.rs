@@ -38,7 +38,9 @@ impl<A: Advice> Arena<A> {
             && let Some(cache) = Cache::new(shape, 1, |table| self.engine.cut(table, Look::Heads))
         {
             self.cache = cache;
-            (self.cache.history()).map(|history| policy.remember(history, self.counters.peak));
+            if let Some(history) = self.cache.history() {
+                policy.remember(history, self.counters.peak)
+            }
             if has_slabs {
                 self.engine.open_slabs();
             }

@@ -17,8 +17,9 @@ pub(crate) fn audit(arena: &Arena<impl Advice>) -> Result<(), Corruption> {
             accounted = accounted.saturating_add(class.len());
         }
     }
-    // Only padding holds bytes that are not charged.
-    let adds_up = accounted == out || accounted < out && arena.engine.has_padding();
+    // Only padding, and a block that is sliding, hold bytes that are not charged.
+    let has_slack = || arena.counters.widened > 0 || arena.engine.has_padding();
+    let adds_up = accounted == out || accounted < out && has_slack();
     ensure(adds_up, "Charged", 0)
 }
 

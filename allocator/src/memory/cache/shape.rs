@@ -102,7 +102,7 @@ impl Shape {
         let (total, len) = (self.total.min(Self::FULL_HEAP), class.len());
         let small = (total / 2048).max((total / 32).min(128 * GRANULE));
         let bytes = match len {
-            ..=SMALL_MAX => small.min(32 << 10),
+            _ if len <= SMALL_MAX => small.min(32 << 10),
             // Many exact classes share the lengths of one medium class.
             ..=EXACT_MAX if medium_len(len) != len => small.min(32 << 10) / 2,
             ..=THRIFTY_MAX => small.min(32 << 10) * 4,

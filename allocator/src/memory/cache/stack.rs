@@ -39,7 +39,7 @@ pub(super) const fn loose_len(depth: usize) -> usize {
 
 impl Stack<'_> {
     /// The greatest depth.
-    pub(crate) const DEEPEST: usize = 4094;
+    pub(crate) const DEEPEST: usize = 8190;
 
     #[inline]
     pub(crate) fn class(&self) -> SizeClass {

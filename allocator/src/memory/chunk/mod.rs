@@ -1,12 +1,13 @@
 //! Chunks: contiguous memory, with the maps that describe it.
 //!
 //! ```text
-//! start  base                        limit                        map
-//!   |     |  runs: free, blocks, slabs |  bin table | node | header | edge bits | page map | pad
+//! start  base                   limit                               map
+//!   |     | runs: free or in use | reserve | table | node | header | edge bits | page map | pad
 //! ```
 //!
 //! Everything but the runs sits at the top, so that a chunk grows by sliding it up. One chunk's
-//! bin table serves the whole heap, and most chunks have none. The `init` chunk has no node.
+//! bin table serves the whole heap, and most chunks have none. The `init` chunk has no node, and it
+//! alone may have a *reserve*: bytes that its limit can rise into, so that it need not slide.
 //!
 //! There is an *edge bit* for each boundary between granules. Free runs never touch, so one bit
 //! is enough to say "a free run begins or ends here", and to allocate or to free a stretch is to
@@ -16,12 +17,14 @@
 //! - **Owned**: the chunk's bytes belong to the heap, and `start` has their provenance, which is
 //!   exposed.
 //! - **Ready**: the maps are initialised for the first `ready` pages, as is the word that holds
-//!   the edge bit of `limit`. The rest of the chunk is the untouched end of one free run.
+//!   the edge bit of `limit`. The rest of the chunk is the untouched end of one free run, unless the
+//!   chunk is a block's own.
 
 mod page;
 mod plan;
 mod probe;
 mod set;
+mod slide;
 mod tree;
 
 pub(crate) use self::page::{Page, count, leading};
@@ -30,6 +33,7 @@ use self::plan::{EDGE_WORD_SPAN, base_of, edge_bytes, map_offset, page_entries};
 pub(crate) use self::set::Chunks;
 use self::tree::Node;
 use crate::base::*;
+use crate::guard::STEPWISE;
 
 /// Where a chunk's memory came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +43,27 @@ pub(crate) enum Origin {
     Init,
     /// `add_region`.
     Added,
+    /// A `ChunkSource` that takes nothing back.
+    Kept,
     /// A `ChunkSource`, which takes it back when it is empty.
     Sourced,
+    /// The same, but it was a block's own. Nothing knows the state of its pages, so it is no spare.
+    Spent,
+    /// The same, and all of it is one huge block's. It has no free run, and its maps are not used.
+    Own,
+}
+
+impl Origin {
+    #[inline]
+    pub(crate) fn is_sourced(self) -> bool {
+        !matches!(self, Self::Init | Self::Added)
+    }
+
+    /// Whether the chunk is to go back once it is one free run.
+    #[inline]
+    pub(crate) fn goes_back(self) -> bool {
+        self == Self::Sourced || STEPWISE && self == Self::Spent
+    }
 }
 
 /// The part of a chunk just below its maps.
@@ -49,16 +72,25 @@ pub(crate) enum Origin {
 struct Header {
     /// Pages whose map entries are initialised.
     ready: u32,
-    /// Words set aside for a bin table, and whether the pages past `ready` hold only zeros.
+    /// Words set aside for a bin table, and two flags.
     table: u16,
     origin: Origin,
-    /// Bytes left over above the maps. The `init` chunk does not use this.
+    /// Bytes left over above the maps. For the `init` chunk, whether it has a reserve, whose last
+    /// word then holds its length.
     pad: u8,
 }
 
 impl Header {
-    /// The bit of `table` that is not part of the count. A small heap has no byte to spare.
+    /// The pages past `ready` hold only zeros. It is a bit of `table`, as a small heap has no byte
+    /// to spare.
     const ZEROED: u16 = 1 << 15;
+    /// The maps past `ready` hold only zeros, and nothing needs a flag in them.
+    const BLANK: u16 = 1 << 14;
+
+    #[inline]
+    fn table_words(self) -> usize {
+        usize::from(self.table & !(Self::ZEROED | Self::BLANK))
+    }
 }
 
 /// Bytes between the runs and the maps.
@@ -103,7 +135,11 @@ impl Plan {
             ready: 0,
             table: table_words as u16 | if zeroed { Header::ZEROED } else { 0 },
             origin,
-            pad: (len - used) as u8,
+            pad: if origin == Origin::Init {
+                0
+            } else {
+                (len - used) as u8
+            },
         };
         let map = start.wrapping_add(offset).cast();
         let chunk = Chunk { start, map };
@@ -112,8 +148,7 @@ impl Plan {
 
     /// Where the runs will end.
     pub(crate) fn limit(&self) -> usize {
-        let table_words = usize::from(self.header.table & !Header::ZEROED);
-        self.chunk.map.addr() - fixed_bytes(self.header.origin, table_words)
+        self.chunk.map.addr() - fixed_bytes(self.header.origin, self.header.table_words())
     }
 }
 
@@ -143,42 +178,6 @@ impl Chunk {
             chunk.flip(chunk.limit());
         }
         chunk
-    }
-
-    /// Moves the header and the maps up to where `plan` has them. The edge bits stay as they were,
-    /// with those of the old and the new `limit` ready to be flipped. The table is not moved.
-    ///
-    /// # Safety
-    /// `plan` must be for this chunk with more bytes, all the heap's, and a higher limit. The edge
-    /// bit of the old limit must be clear if it is past the pages that are ready. `self` is stale
-    /// afterwards, as is the node.
-    pub(crate) unsafe fn slide(self, plan: Plan) -> Self {
-        let new = plan.chunk;
-        let ready = self.ready();
-        let kept_words = self.edge_words_for(ready);
-        let kept_words = kept_words + usize::from(kept_words == self.last_edge_word());
-        // SAFETY: by *Ready* both sources are initialised, and the plan has room for them. Each
-        // part moves up, so the highest goes first. Afterwards, the words from `kept_words` up to
-        // the ready pages' end, and the last word, are cleared, which restores *Ready*.
-        unsafe {
-            ptr::copy(self.page_map(), new.page_map(), ready);
-            ptr::copy(self.map, new.map, kept_words);
-            new.header().write(Header {
-                ready: ready as u32,
-                ..plan.header
-            });
-            let wanted = new.edge_words_for(ready).saturating_sub(kept_words);
-            new.map.add(kept_words).write_bytes(0, wanted);
-            if new.last_edge_word() >= kept_words {
-                new.map.add(new.last_edge_word()).write(0);
-            }
-        }
-        new
-    }
-
-    /// Bytes that [`slide`](Self::slide) would move.
-    pub(crate) fn slide_cost(self) -> usize {
-        self.ready() + self.edge_words_for(self.ready()) * WORD
     }
 
     #[inline]
@@ -215,10 +214,21 @@ impl Chunk {
         base_of(self.start.addr())
     }
 
+    /// Where the room for a bin table begins.
+    #[inline]
+    pub(crate) fn table(self) -> usize {
+        self.map.addr() - fixed_bytes(self.origin(), self.table_words())
+    }
+
     /// Where the runs end.
     #[inline]
     pub(crate) fn limit(self) -> usize {
-        self.map.addr() - fixed_bytes(self.origin(), self.table_words())
+        let (Header { origin, pad, .. }, table) = (self.read_header(), self.table());
+        match !COMPACT && origin == Origin::Init && pad > 0 {
+            // SAFETY: `set_limit` wrote the length of the reserve to its last word.
+            true => table.wrapping_sub(unsafe { self.at(table - WORD).cast().read() }),
+            false => table,
+        }
     }
 
     /// Bytes of runs.
@@ -227,10 +237,10 @@ impl Chunk {
         self.limit() - self.base()
     }
 
-    /// Words set aside, from `limit` up, for a bin table.
+    /// Words set aside for a bin table.
     #[inline]
     pub(crate) fn table_words(self) -> usize {
-        usize::from(self.read_header().table & !Header::ZEROED)
+        self.read_header().table_words()
     }
 
     /// Whether `addr` is below the maps and not below `start`.
@@ -389,21 +399,44 @@ impl Chunk {
         last_page_for(addr, group) < self.ready_pages().end
     }
 
+    /// Whether the maps become ready at no cost.
+    #[inline]
+    pub(crate) fn is_blank(self) -> bool {
+        !COMPACT && self.read_header().table & Header::BLANK != 0
+    }
+
+    /// Whether the pages that are not yet ready hold only zeros.
+    #[inline]
+    pub(crate) fn is_zeroed(self) -> bool {
+        self.read_header().table & Header::ZEROED != 0
+    }
+
+    /// Takes a step of [`PIECE`] bytes toward [`prepare`](Self::prepare), if more than that is
+    /// left, and returns whether it did.
+    pub(crate) fn prepare_a_piece(self, addr: usize, group: usize) -> bool {
+        let next = (self.ready_pages().end * PAGE).saturating_add(PIECE);
+        let is_far = !self.is_blank() && next < addr.min(self.limit());
+        is_far.then(|| self.prepare(next, group));
+        is_far
+    }
+
     /// Makes the maps ready up to and including the page numbered `last`, or to their end.
     #[cold]
     pub(crate) fn prepare_through(self, last: usize) {
         let old = self.ready();
         let new = (last + 1 - self.start.addr() / PAGE).clamp(old, self.page_entries().max(old));
         let (old_words, new_words) = (self.edge_words_for(old), self.edge_words_for(new));
-        let fresh = match self.read_header().table & Header::ZEROED {
-            0 => Page::empty(),
-            _ => Page::ZERO,
+        let fresh = match self.is_zeroed() {
+            true => Page::ZERO,
+            false => Page::empty(),
         };
         // SAFETY: both ranges lie inside the maps, and by *Ready* they describe the inside of a
         // free run, which has no edges.
         unsafe {
-            ptr::write_bytes(self.page_map().add(old), fresh.bits(), new - old);
-            ptr::write_bytes(self.map.add(old_words), 0, new_words - old_words);
+            if !self.is_blank() {
+                ptr::write_bytes(self.page_map().add(old), fresh.bits(), new - old);
+                ptr::write_bytes(self.map.add(old_words), 0, new_words - old_words);
+            }
             (*self.header()).ready = new as u32;
         }
     }
@@ -412,15 +445,24 @@ impl Chunk {
     pub(crate) fn is_sane(self) -> bool {
         // SAFETY: by *Owned*. The origin is read as a byte, since it may be damaged.
         let origin = unsafe { (&raw const (*self.header()).origin).cast::<u8>().read() };
-        origin <= Origin::Sourced as u8
+        origin <= Origin::Own as u8
             && (1..=self.page_entries()).contains(&self.ready())
             && fixed_bytes(self.origin(), self.table_words()) < self.map.addr() - self.base()
+            && (self.base() + 1..=self.table()).contains(&self.limit())
     }
 
-    /// Says whether the pages that are not yet ready hold only zeros.
-    pub(crate) fn set_zeroed(self, zeroed: bool) {
-        let table = self.table_words() as u16 | if zeroed { Header::ZEROED } else { 0 };
+    /// Says whether the `pages` that are not yet ready hold only zeros, and whether their `maps` do
+    /// and may stay so.
+    pub(in crate::memory) fn set_zeroed(self, pages: bool, maps: bool) {
+        let flags = u16::from(pages) * Header::ZEROED + u16::from(maps) * Header::BLANK;
         // SAFETY: by *Owned*, the header is ours to write.
-        unsafe { (*self.header()).table = table };
+        unsafe { (*self.header()).table = self.table_words() as u16 | flags };
+    }
+
+    /// Turns a chunk that was a block's own into one that is *Spent*.
+    pub(in crate::memory) fn spend(self) {
+        debug_assert_eq!(self.origin(), Origin::Own);
+        // SAFETY: by *Owned*, the header is ours to write. Both origins have a node.
+        unsafe { (*self.header()).origin = Origin::Spent };
     }
 }

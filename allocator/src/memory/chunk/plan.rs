@@ -58,7 +58,8 @@ pub(super) fn map_offset(start: usize, len: usize, fixed: usize) -> Option<usize
 /// A length that gives a chunk `span` bytes of runs wherever it lies, or `None` if none does.
 pub(crate) fn len_for(span: usize, fixed: usize) -> Option<usize> {
     let offset = span.checked_add(fixed + 2 * GRANULE)?;
-    let len = offset.checked_add(edge_bytes(offset) + offset / PAGE + 3)?;
+    // The last part is for the reserve of an `init` chunk that is extended by this much.
+    let len = offset.checked_add(edge_bytes(offset) + offset / PAGE + 3 + span / 512)?;
     (len <= MAX_LEN).then_some(len)
 }
 

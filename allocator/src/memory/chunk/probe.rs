@@ -12,6 +12,15 @@ impl Chunk {
         self.is_ready(addr).then(|| unsafe { self.page(addr) })
     }
 
+    /// The free runs, from the lowest up: by *Edges* and *Merged*, each pair of edges bounds one.
+    pub(crate) fn free_runs(self) -> impl Iterator<Item = Range<usize>> {
+        let from = move |from| {
+            let start = self.next_edge(from)?;
+            Some(start..self.next_edge(start + GRANULE)?)
+        };
+        iter::successors(from(self.base()), move |run| from(run.end + GRANULE))
+    }
+
     /// The address in the word at `addr`, unless that is outside the runs or on a volatile page.
     ///
     /// # Safety
@@ -58,15 +67,18 @@ unsafe impl Ground for Chunk {
         self.is_mapped(addr) && unsafe { self.is_edge(addr) }
     }
 
-    fn next_edge(self, mut from: usize) -> Option<usize> {
-        while from < self.limit() && self.is_ready(from) {
-            let last = (from | (PAGE - GRANULE)).min(self.limit() - GRANULE);
-            if self.count_edges(from, last) > 0 {
-                return (from..=last).step_by(GRANULE).find(|&at| self.has_edge(at));
+    fn next_edge(self, first: usize) -> Option<usize> {
+        let (limit, mut from) = (self.limit(), first);
+        while from < limit && self.is_mapped(from) {
+            let (word, bit) = self.edge(from);
+            // SAFETY: the boundary is mapped, so by *Ready* its word is initialised.
+            let ahead = unsafe { *word } >> bit.trailing_zeros();
+            if ahead != 0 {
+                return Some(from + ahead.trailing_zeros() as usize * GRANULE);
             }
-            from = last + GRANULE;
+            from = from.saturating_add((bit.leading_zeros() as usize + 1) * GRANULE);
         }
-        (from <= self.limit() && self.has_edge(self.limit())).then(|| self.limit())
+        (first <= limit && self.has_edge(limit)).then_some(limit)
     }
 
     fn count_edges(self, first: usize, last: usize) -> usize {

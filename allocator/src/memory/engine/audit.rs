@@ -5,7 +5,7 @@ use super::slabs::DIRECTORY_LEN;
 use super::{Engine, Kind};
 use crate::base::*;
 use crate::guard::{Ground, Hooks};
-use crate::memory::chunk::{Chunk, Page, count, leading};
+use crate::memory::chunk::{Chunk, Origin, Page, count, leading};
 use crate::memory::pages::Advice;
 
 impl<A: Advice> Engine<A> {
@@ -48,16 +48,15 @@ impl<A: Advice> Engine<A> {
         }
         ensure(slabs == self.slab_count(), "Flagged", 0)?;
         let mut listed = 0;
-        for class in SizeClass::first(SMALL_CLASSES) {
-            let Some(mut link) = self.list(class) else {
-                break;
-            };
+        for (index, mut link) in self.lists().enumerate() {
             // SAFETY: `link` is a list's head, or lies in a slab that was just audited.
             while let Some(slab) = unsafe { link.read() } {
                 let chunk = self.chunks.find(slab.addr());
                 let found = chunk.and_then(|chunk| flagged(chunk, slab.addr()));
                 ensure(found == Some(slab), "Listed", link.addr())?;
-                let belongs = slab.block_len() == class.len() && slab.free() > 0;
+                let is_alike =
+                    index == SMALL_CLASSES || slab.block_len() == SizeClass::at(index).len();
+                let belongs = is_alike && slab.free() > 0;
                 ensure(belongs && slab.back() == link, "Listed", slab.addr())?;
                 listed += 1;
                 link = slab.next_link();
@@ -67,11 +66,13 @@ impl<A: Advice> Engine<A> {
         Ok(spare + self.directory.map_or(0, |_| DIRECTORY_LEN))
     }
 
-    /// Whether any block is padded.
+    /// Whether any block is padded, or has a chunk of its own.
     pub(crate) fn has_padding(&self) -> bool {
         // SAFETY: the pages are ready, and only read.
         let pages = |chunk: Chunk| &*unsafe { chunk.pages(chunk.ready_pages()) };
-        !COMPACT && (self.chunks.iter()).any(|chunk| count(pages(chunk), Page::PADDED) > 0)
+        !COMPACT
+            && (self.chunks.iter())
+                .any(|it| it.origin() == Origin::Own || count(pages(it), Page::PADDED) > 0)
     }
 
     /// Whether `bytes`, which may be any, lie in the runs of one chunk and are not volatile.

@@ -5,11 +5,12 @@ use core::borrow::Borrow;
 use super::Engine;
 use super::slab::Slab;
 use crate::base::*;
-use crate::guard::{Guard, Hooks};
-use crate::memory::block::Block;
+use crate::guard::{Guard, Hooks, STEPWISE};
+use crate::memory::block::{Block, Unwiped};
 use crate::memory::cache::Cache;
-use crate::memory::chunk::{Chunk, Page};
+use crate::memory::chunk::{Chunk, Origin, Page};
 use crate::memory::pages::Advice;
+use crate::memory::runs::FreeRun;
 
 /// What a block is part of.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,6 +19,8 @@ pub(crate) enum Kind {
     /// A run that is as long as the block's medium class.
     Padded,
     Run,
+    /// A chunk that holds nothing else.
+    Own,
 }
 
 /// Why a block has no [`Place`].
@@ -69,8 +72,35 @@ impl<A: Advice, B: Borrow<Block>> Place<'_, A, B> {
             size if is_paddable(size) && unsafe { chunk.page(addr) }.contains(Page::PADDED) => {
                 Kind::Padded
             }
+            HUGE.. if chunk.origin() == Origin::Own => Kind::Own,
             _ => Kind::Run,
         }
+    }
+
+    /// The most bytes that the block could have where it lies, if its chunk is its own.
+    pub(crate) fn capacity(&self) -> usize {
+        self.chunk.limit() - self.block.borrow().addr()
+    }
+
+    /// Takes a step toward having the maps ready for the block to grow to `len`, if that is far, and
+    /// returns whether it did.
+    pub(crate) fn prepare_a_piece(&self, len: usize) -> bool {
+        let (chunk, wanted) = (self.chunk, self.block.borrow().addr().saturating_add(len));
+        self.end_of_run_above() == Some(chunk.limit())
+            && chunk.prepare_a_piece(wanted, self.engine.page_group())
+    }
+
+    /// Whether the block is a plain run, and the free run above has what it takes to grow to `len`.
+    pub(crate) fn can_grow_to(&self, len: usize) -> bool {
+        (self.end_of_run_above()).is_some_and(|end| end - self.block.borrow().addr() >= len)
+    }
+
+    /// Where the free run above ends, if there is one and the block is a plain run.
+    fn end_of_run_above(&self) -> Option<usize> {
+        let block = Some(self.block.borrow()).filter(|_| STEPWISE && self.kind() == Kind::Run)?;
+        // SAFETY: by *Measured*, with no guards, the block's run ends there.
+        let above = unsafe { FreeRun::above(self.chunk, block.addr() + block.len()) }?;
+        Some(above.addr() + above.len())
     }
 
     /// The block's run, once any slab that it was part of has dissolved, and whether it is padded.
@@ -102,13 +132,27 @@ impl<A: Advice> Place<'_, A, Block> {
         Some(self)
     }
 
+    /// Grows a plain run that has been wiped to `size`, where it lies. If it can't, it comes back.
+    pub(crate) fn grow_unwiped(self, size: usize) -> Result<Unwiped, Block> {
+        match STEPWISE && self.block.len() < size && self.can_grow_to(size) {
+            // SAFETY: the block is such a run, and there are no guards.
+            true => unsafe { self.engine.grow_unwiped(self.chunk, self.block, size) },
+            false => Err(self.block),
+        }
+    }
+
     /// Frees the block, into any quarantine if it `may_wait`. That makes no advice call.
     #[inline(always)]
     pub(crate) fn release(mut self, may_wait: bool) {
-        if self.kind() == Kind::Slab {
-            // SAFETY: the block is *Unique*, ends here, and lies in a slab of the chunk.
-            unsafe { self.engine.give(self.chunk, &[self.block.start]) };
-            return;
+        match self.kind() {
+            Kind::Slab => {
+                // SAFETY: the block is *Unique*, ends here, and lies in a slab of the chunk.
+                unsafe { self.engine.give(self.chunk, &[self.block.start]) };
+                return;
+            }
+            // SAFETY: the block is *Unique* and ends here, and the chunk is its own.
+            Kind::Own => return unsafe { self.engine.spend(self.chunk, 0..0) },
+            Kind::Padded | Kind::Run => {}
         }
         let ((run, is_padded), runs) = (self.as_run(), &mut self.engine.runs);
         // SAFETY: the block is *Unique*, and ends here. By *Measured* this is its run, which has no
@@ -127,6 +171,9 @@ impl<A: Advice> Place<'_, A, &mut Block> {
     /// slab that it is part of dissolves.
     #[inline(always)]
     pub(crate) fn resize(mut self, new: Layout) -> bool {
+        if self.kind() == Kind::Own {
+            return self.resize_own(new.size());
+        }
         let ((run, is_padded), runs) = (self.as_run(), &mut self.engine.runs);
         let (size, held, len) = (new.size(), run.end - run.start, Guard::extent(new.size()));
         if !(is_padded && is_paddable(size) && medium_len(size) == held) {
@@ -146,23 +193,34 @@ impl<A: Advice> Place<'_, A, &mut Block> {
         true
     }
 
-    /// Grows the block to `new` into the free runs on both sides of it, and moves its contents
-    /// down. A guarded block does not move so.
+    /// A chunk is no longer the own of a block that is no longer huge.
     #[cold]
-    pub(crate) fn slide_down(mut self, new: Layout) -> Option<()> {
+    fn resize_own(self, size: usize) -> bool {
+        let (start, fits) = (self.block.addr(), charge(size) <= self.capacity());
+        if fits {
+            // SAFETY: the chunk is the block's own, and it gives up what lies past its new size.
+            (size < HUGE)
+                .then(|| unsafe { self.engine.spend(self.chunk, start..start + charge(size)) });
+            self.block.size = size;
+        }
+        fits
+    }
+
+    /// Grows the block to at least `new` into the free runs on both sides of it, and returns where
+    /// in it the old contents now are. A guarded block does not grow so.
+    #[cold]
+    pub(crate) fn widen(mut self, new: Layout) -> Option<Range<usize>> {
+        (self.kind() != Kind::Own).then_some(())?;
         let ((run, is_padded), runs) = (self.as_run(), &mut self.engine.runs);
         let len = Some(charge(new.size())).filter(|&len| Guard::CACHES && len > run.len())?;
         // SAFETY: by *Measured*, this is the block's run.
         let grown = unsafe { runs.grow_down(self.chunk, run.clone(), len, new.align()) }?;
-        // SAFETY: the grown run covers the block, which is *Unique*. Once the contents have moved,
-        // what lies past `len` is not the block's, which leaves it *Measured*.
+        let contents = run.start - grown.start..run.start - grown.start + self.block.size;
+        // SAFETY: the grown run covers the block, which is *Unique*, and has no mark.
         unsafe {
             is_padded.then(|| self.chunk.mark_padded(run.start, false));
-            let start = self.chunk.at(grown.start);
-            start.copy_from(self.block.start, self.block.size);
-            (grown.len() > len).then(|| runs.release_at(grown.start + len, grown.len() - len));
-            *self.block = Block::new(start, new.size());
+            *self.block = Block::new(self.chunk.at(grown.start), grown.len());
         }
-        Some(())
+        Some(contents)
     }
 }

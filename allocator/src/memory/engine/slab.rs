@@ -286,6 +286,16 @@ impl Slab {
     }
 
     /// # Safety
+    /// `from` must lead a list, and `to` an empty one.
+    pub(super) unsafe fn move_list(from: *mut Link, to: *mut Link) {
+        // SAFETY: the caller's promise; a link leads to a slab.
+        unsafe {
+            to.write(from.replace(None));
+            to.read().inspect(|first| (*first.0.as_ptr()).back = to);
+        }
+    }
+
+    /// # Safety
     /// The slab must be in a list.
     #[inline]
     pub(super) unsafe fn unlink(self) {

@@ -7,8 +7,8 @@
 //!
 //! # Invariants
 //! - **Flagged**: a page has the `SLAB` flag exactly when it is part of a slab.
-//! - **Listed**: a slab is in its class's list exactly when some, but not all, of its blocks are
-//!   free; none has all of them free.
+//! - **Listed**: a slab is in its class's list, or in that of those being sifted, exactly when some
+//!   of its blocks are free; none has all of them free.
 
 use core::mem::MaybeUninit;
 
@@ -23,9 +23,13 @@ use crate::memory::{block::Block, cache::Stack, pages::Advice};
 /// Blocks that a class gets as plain runs before it has earned a slab.
 pub(super) const EARNED_AFTER: u8 = 32;
 
+/// Slabs that one step of sifting looks at.
+const SIFTED_AT_ONCE: usize = 256;
+
 /// The lists of slabs. It is a block of the heap, and goes back with the last slab.
 pub(super) struct Directory {
-    lists: [Link; SMALL_CLASSES],
+    /// One for each class, and then one of slabs that are being sifted.
+    lists: [Link; SMALL_CLASSES + 1],
     demand: [u8; SMALL_CLASSES],
     slabs: usize,
 }
@@ -79,7 +83,17 @@ impl<A: Advice> Engine<A> {
     pub(super) fn list(&self, class: SizeClass) -> Option<*mut Link> {
         let directory = self.directory().filter(|_| class.index() < SMALL_CLASSES)?;
         // SAFETY: the directory is ours.
-        Some(unsafe { &raw mut (*directory.as_ptr()).lists[class.index()] })
+        Some(
+            unsafe { &raw mut (*directory.as_ptr()).lists }
+                .cast::<Link>()
+                .wrapping_add(class.index()),
+        )
+    }
+
+    /// The head of every list, if the heap may have slabs.
+    pub(super) fn lists(&self) -> impl Iterator<Item = *mut Link> + use<A> {
+        let first = self.list(SizeClass::at(0));
+        (0..=SMALL_CLASSES).filter_map(move |index| Some(first?.wrapping_add(index)))
     }
 
     /// Puts up to `count` blocks from slabs on the stack of a small class.
@@ -168,21 +182,44 @@ impl<A: Advice> Engine<A> {
         }
     }
 
-    /// Dissolves every slab that has a free block and at most `percent` of its blocks in use.
-    pub(crate) fn dissolve_slabs(&mut self, percent: usize) {
-        for class in SizeClass::first(SMALL_CLASSES) {
-            let Some(mut link) = self.list(class) else {
-                break;
+    /// Dissolves a slab that has a free block, and returns whether there was one.
+    pub(crate) fn dissolve_a_slab(&mut self) -> bool {
+        // SAFETY: the lists are ours.
+        let slab = self.lists().find_map(|list| unsafe { list.read() });
+        // SAFETY: the slab is listed, so it is this heap's.
+        slab.map(|slab| unsafe { self.dissolve(slab) }).is_some()
+    }
+
+    /// Takes a step of dissolving the slabs that have at most `percent` of their blocks in use, from
+    /// the class numbered `next` on. Returns whether it is done.
+    ///
+    /// A class's list is set aside, and each slab that stays goes back, so no place in it has to
+    /// outlast a step.
+    pub(crate) fn sift_slabs(&mut self, percent: usize, next: &mut usize) -> bool {
+        let Some(aside) = self.lists().last() else {
+            return true;
+        };
+        for _ in 0..SIFTED_AT_ONCE {
+            // SAFETY: the lists are ours.
+            let Some(slab) = (unsafe { aside.read() }) else {
+                let Some(list) = self.list(SizeClass::at(*next)) else {
+                    return true;
+                };
+                // SAFETY: likewise, and the list that is moved to is empty.
+                unsafe { Slab::move_list(list, aside) };
+                *next += 1;
+                continue;
             };
-            // SAFETY: `link` is a list's head, or lies in a slab that is still listed.
-            while let Some(slab) = unsafe { link.read() } {
-                match (slab.capacity() - slab.free()) * 100 <= slab.capacity() * percent {
-                    // SAFETY: the slab is listed, so it is this heap's.
-                    true => unsafe { self.dissolve(slab) },
-                    false => link = slab.next_link(),
-                }
+            if (slab.capacity() - slab.free()) * 100 <= slab.capacity() * percent {
+                // SAFETY: the slab is listed, so it is this heap's.
+                unsafe { self.dissolve(slab) };
+                break;
+            } else if let Some(list) = self.list(SizeClass::exact(slab.block_len())) {
+                // SAFETY: it goes from one of our lists to another, which keeps *Listed*.
+                unsafe { (slab.unlink(), slab.link(list)) };
             }
         }
+        false
     }
 
     /// Makes each block in use a plain run where it lies, and frees the rest of the slab.

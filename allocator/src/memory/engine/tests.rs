@@ -9,7 +9,7 @@ use crate::platform::NoAdvice;
 
 /// Runs `test` for each small class, with a new slab of it and all of that slab's blocks.
 fn with_each_full_slab(test: impl Fn(&mut Engine<NoAdvice>, Slab, Vec<NonNull<u8>>)) {
-    for class in SizeClass::first(SMALL_CLASSES) {
+    for class in (0..SMALL_CLASSES).map(SizeClass::at) {
         let (mut memory, mut engine) = (vec![0xa5u8; 5 * SLAB], Engine::new(NoAdvice));
         // SAFETY: the memory outlives the engine.
         let region = unsafe { Region::new(memory.as_mut_ptr(), 5 * SLAB, false) };

@@ -40,6 +40,8 @@ pub(crate) struct Ledger {
     pub(super) allocations_seen: u64,
     /// Whether the last run that was chosen for a block could not get its pages.
     pub(crate) was_refused: bool,
+    /// The start of a free run, which a block that is cut in pieces is to grow into.
+    pub(in crate::memory) kept: Range<usize>,
     pub(super) advice_calls: u64,
     pub(super) advice_refusals: u64,
     pub(super) purged: u64,
@@ -65,6 +67,7 @@ impl Ledger {
         threshold: Threshold::new(PurgePolicy::DEFAULT),
         allocations_seen: 0,
         was_refused: false,
+        kept: 0..0,
         advice_calls: 0,
         advice_refusals: 0,
         purged: 0,

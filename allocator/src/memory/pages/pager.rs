@@ -3,7 +3,7 @@
 use super::ledger::{Ledger, idle_pages, overlap};
 use super::policy::{PurgePolicy, Threshold};
 use crate::base::*;
-use crate::memory::chunk::{Chunk, Chunks, Page, count, leading};
+use crate::memory::chunk::{Chunk, Chunks, Origin, Page, count, leading};
 use crate::platform::{Contents, PageAdvice};
 
 /// Why the page maps are being swept.
@@ -17,16 +17,27 @@ enum Sweep {
     All,
 }
 
-impl Sweep {
-    /// The entries that one sweep may pass, and the calls that it may make. A stretch of dirty
-    /// pages is never cut short, since one long call costs less than two short ones.
-    fn budget(self) -> (usize, usize) {
-        match self {
-            Self::Excess(_) => (1 << 14, 8),
-            Self::Aged => (1 << 17, 256),
-            Self::All => (usize::MAX, usize::MAX),
-        }
-    }
+/// The most that one sweep may do.
+struct Budget {
+    /// Entries to pass.
+    entries: usize,
+    calls: usize,
+    /// Entries to purge or to age.
+    pages: usize,
+}
+
+impl Budget {
+    const STEP: Self = Self {
+        entries: 1 << 14,
+        calls: 8,
+        pages: PIECE / PAGE,
+    };
+
+    const NO_LIMIT: Self = Self {
+        entries: usize::MAX,
+        calls: usize::MAX,
+        pages: usize::MAX,
+    };
 }
 
 /// A heap's platform, ledger and chunks, borrowed together.
@@ -45,6 +56,14 @@ unsafe fn bytes_of(chunk: Chunk, pages: &Range<usize>) -> NonNull<[u8]> {
     NonNull::slice_from_raw_parts(unsafe { chunk.at(pages.start * PAGE) }, pages.len() * PAGE)
 }
 
+/// The free run of a chunk that is new or empty.
+fn only_run(chunk: Chunk) -> Range<usize> {
+    match chunk.origin() {
+        Origin::Own => chunk.limit()..chunk.limit(),
+        _ => chunk.base()..chunk.limit(),
+    }
+}
+
 impl Pager<'_> {
     /// Forgets all pages, but not the policy.
     pub(in crate::memory) fn reset(&mut self) {
@@ -56,16 +75,21 @@ impl Pager<'_> {
         self.ledger.threshold = Threshold::new(policy);
     }
 
-    /// Counts a new chunk, which is one free run of clean pages.
+    /// Counts a new chunk, which is one free run of clean pages unless it is a block's own.
     pub(crate) fn add_chunk(&mut self, chunk: Chunk) {
         let group = (self.platform.page_size() / PAGE).max(1);
         self.ledger.group = group;
         chunk.prepare(chunk.base(), group);
         self.ledger.span += chunk.span();
-        self.ledger.idle += idle_pages(chunk.base()..chunk.limit(), group).len();
+        self.add_clean_run(only_run(chunk));
     }
 
-    /// Stops counting a chunk that is one free run, and returns its dirty bytes.
+    /// Counts a free run that has had no state until now.
+    pub(in crate::memory) fn add_clean_run(&mut self, run: Range<usize>) {
+        self.ledger.idle += idle_pages(run, self.ledger.group).len();
+    }
+
+    /// Stops counting a chunk that is one free run or a block's own, and returns its dirty bytes.
     pub(crate) fn remove_chunk(&mut self, chunk: Chunk) -> usize {
         // SAFETY: the pages are ready, and the view ends here.
         let pages = unsafe { chunk.pages(chunk.ready_pages()) };
@@ -73,7 +97,7 @@ impl Pager<'_> {
         ledger.dirty -= dirty;
         ledger.volatile -= count(pages, Page::VOLATILE);
         ledger.span -= chunk.span();
-        ledger.idle -= idle_pages(chunk.base()..chunk.limit(), ledger.group).len();
+        ledger.idle -= idle_pages(only_run(chunk), ledger.group).len();
         dirty * PAGE
     }
 
@@ -179,7 +203,9 @@ impl Pager<'_> {
                 // One step must not miss a huge free: there may be no second step.
                 ledger.hand = pages.start;
             }
-            let purged = self.sweep(Sweep::Excess(target));
+            let mut budget = Budget::STEP;
+            budget.pages += pages.len();
+            let purged = self.sweep(Sweep::Excess(target), budget);
             self.ledger.threshold.forced_out(purged);
         }
     }
@@ -187,7 +213,14 @@ impl Pager<'_> {
     /// Purges every dirty page.
     pub(crate) fn purge(&mut self) {
         self.ledger.hand = 0;
-        self.sweep(Sweep::All);
+        self.sweep(Sweep::All, Budget::NO_LIMIT);
+    }
+
+    /// Takes a step of that, from the page numbered `from`. Returns where the next one begins.
+    pub(crate) fn purge_step(&mut self, from: usize) -> Option<usize> {
+        self.ledger.hand = from;
+        self.sweep(Sweep::All, Budget::STEP);
+        Some(self.ledger.hand).filter(|&hand| hand > from && self.ledger.dirty > 0)
     }
 
     /// Whether the heap's count of `allocations` is what it was at the last call.
@@ -195,23 +228,25 @@ impl Pager<'_> {
         core::mem::replace(&mut self.ledger.allocations_seen, allocations) == allocations
     }
 
-    /// Takes one step of decay.
-    pub(crate) fn decay(&mut self) {
-        self.sweep(Sweep::Aged);
-        self.ledger.threshold.decay(self.ledger.dirty);
+    /// Takes a step of decay, which ends it if it `is_last` or reaches the top of the heap. Returns
+    /// whether it has ended.
+    pub(crate) fn decay_step(&mut self, is_last: bool) -> bool {
+        self.sweep(Sweep::Aged, Budget::STEP);
+        let has_ended = is_last || self.ledger.hand == 0 || self.ledger.dirty == 0;
+        has_ended.then(|| self.ledger.threshold.decay(self.ledger.dirty));
+        has_ended
     }
 
     /// Moves the hand over the page maps, and returns the pages purged. Only a sweep for excess
     /// goes on from the top of the heap to its bottom, and then only once.
     #[cold]
-    fn sweep(&mut self, sweep: Sweep) -> usize {
-        let (mut entries_left, mut calls_left) = sweep.budget();
+    fn sweep(&mut self, sweep: Sweep, mut left: Budget) -> usize {
         let (target, mut may_wrap) = match sweep {
             Sweep::Excess(target) => (target, true),
             _ => (0, false),
         };
         let mut purged = 0;
-        while self.ledger.dirty > target && entries_left > 0 && calls_left > 0 {
+        while self.ledger.dirty > target && left.entries.min(left.calls).min(left.pages) > 0 {
             let Some((chunk, ahead)) = self.ahead_of_hand() else {
                 self.ledger.hand = 0;
                 if !core::mem::take(&mut may_wrap) {
@@ -221,10 +256,10 @@ impl Pager<'_> {
             };
             // SAFETY: the pages are ready, and each view ends before the next is made.
             let entries = |pages: Range<usize>| unsafe { chunk.pages(pages) };
-            let window = ahead.start..ahead.start + ahead.len().min(entries_left);
+            let window = ahead.start..ahead.start + ahead.len().min(left.entries);
             let passed = leading(entries(window.clone()), Page::DIRTY, Page::empty());
             // Finding a chunk costs as much as passing many entries.
-            entries_left = entries_left.saturating_sub(passed + 64);
+            left.entries = left.entries.saturating_sub(passed + 64);
             self.ledger.hand = ahead.start + passed;
             if passed == window.len() {
                 continue;
@@ -238,7 +273,13 @@ impl Pager<'_> {
             };
             // SAFETY: the page was just seen in the map.
             let kind = unsafe { chunk.page(start * PAGE) } & mask;
-            let stretch = start..start + leading(entries(start..ahead.end), mask, kind);
+            let most = left
+                .pages
+                .min(ahead.end - start)
+                .next_multiple_of(self.ledger.group);
+            let stretch =
+                start..start + leading(entries(start..ahead.end.min(start + most)), mask, kind);
+            left.pages = left.pages.saturating_sub(stretch.len());
             self.ledger.hand = stretch.end;
             if kind != mask {
                 entries(stretch)
@@ -247,7 +288,7 @@ impl Pager<'_> {
                 continue;
             }
 
-            calls_left -= 1;
+            left.calls -= 1;
             self.ledger.advice_calls += 1;
             // SAFETY: by *Idle*, dirty pages are whole platform pages inside a free run and clear
             // of its ends, and the heap touches them again only after `refault`.

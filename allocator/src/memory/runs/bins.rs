@@ -1,19 +1,23 @@
 //! Free runs, indexed by length.
 //!
 //! ```text
-//! | ... | bits 64-127 | bits 0-63 | head 0 | head 1 | ... | head of the last bin |
+//! | ... | bits 64-127 | bits 0-63 | head 0 | head 1 | ... | head of the last bin | bookmark |
 //! ```
 //!
 //! A bin holds the runs of one step of length: one granule each up to 16, then eight steps to a
 //! doubling. The table stops at a 32nd of the heap, and its last bin holds all longer runs:
 //! there can be only a few of them, and a 1 KiB heap needs only two bins.
 //!
+//! The bookmark is where a search that has paused will go on. The least tables have none.
+//!
 //! # Invariants
+//! - **Bookmarked**: while there is a bookmark, it is a run in a list.
 //! - **Linked**: every free run is in the list of its bin, and its `back` points at its link.
 //! - **Indexed**: a bin's bit is set exactly when its list is not empty.
 
 use super::free_run::{FreeRun, Link};
 use crate::base::*;
+use crate::guard::STEPWISE;
 
 const BITS: usize = usize::BITS as usize;
 
@@ -28,13 +32,17 @@ pub(super) fn bins_for(total: usize) -> usize {
     step_of(total / 32 / GRANULE).clamp(MIN_BINS, MAX_BINS)
 }
 
+/// The most bins of a table that has no word for a bookmark.
+const UNMARKED_BINS: usize = if STEPWISE { 12 } else { usize::MAX - 1 };
+
 /// Words in a table of `bins`.
 pub(super) const fn table_words(bins: usize) -> usize {
-    bins + bins.div_ceil(BITS)
+    bins + bins.div_ceil(BITS) + (bins > UNMARKED_BINS) as usize
 }
 
 /// Bins in a table of `words`.
 pub(super) const fn bins_in(words: usize) -> usize {
+    let words = words - (words > UNMARKED_BINS + 1) as usize;
     words - words.div_ceil(BITS + 1)
 }
 
@@ -44,12 +52,14 @@ static NO_TABLE: [usize; 2] = [0; 2];
 pub(super) struct Bins {
     heads: *mut Link,
     last: u32,
+    has_bookmark: bool,
 }
 
 impl Bins {
     pub(super) const EMPTY: Self = Self {
         heads: NO_TABLE.as_ptr().wrapping_add(1).cast_mut().cast(),
         last: 0,
+        has_bookmark: false,
     };
 
     /// How many bins there are; zero if there is no table.
@@ -122,6 +132,25 @@ impl Bins {
         unsafe { *self.bits(word) & (1 << (bin % BITS)) != 0 }
     }
 
+    /// The run that was last bookmarked, unless it has left its list since.
+    pub(super) fn bookmark(&self) -> Link {
+        // SAFETY: `set_bookmark` wrote the word after the heads.
+        (self.has_bookmark).then(|| unsafe { self.heads.add(self.count()).read() })?
+    }
+
+    /// Whether the table has a word for a bookmark.
+    pub(super) fn can_bookmark(&self) -> bool {
+        self.count() > UNMARKED_BINS
+    }
+
+    /// # Safety
+    /// Any `run` must be in these bins.
+    pub(super) unsafe fn set_bookmark(&mut self, run: Link) {
+        self.has_bookmark = run.is_some() && self.can_bookmark();
+        // SAFETY: the table has the word.
+        (self.has_bookmark).then(|| unsafe { self.heads.add(self.count()).write(run) });
+    }
+
     /// Makes `len` bytes at `start` a free run.
     ///
     /// # Safety
@@ -151,6 +180,10 @@ impl Bins {
     #[cfg_attr(target_pointer_width = "64", inline)]
     #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     pub(super) unsafe fn remove(&mut self, run: FreeRun) {
+        if STEPWISE && self.has_bookmark {
+            cold();
+            self.has_bookmark = self.bookmark() != Some(run);
+        }
         // SAFETY: the caller's promise. A link inside the table is a bin's head.
         unsafe {
             let (link, is_empty) = run.unlink();
@@ -184,6 +217,7 @@ impl Bins {
     pub(super) unsafe fn move_to(&mut self, table: NonNull<u8>, count: usize) {
         let words = count.div_ceil(BITS);
         let kept = count.min(self.count());
+        self.has_bookmark &= !STEPWISE;
         // SAFETY: the caller gave the new words. The heads are moved before anything else is
         // written, as that may land on the old ones; then *Linked* and *Indexed* are restored.
         unsafe {

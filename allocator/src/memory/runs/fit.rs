@@ -4,7 +4,7 @@
 use super::Runs;
 use super::free_run::FreeRun;
 use crate::base::*;
-use crate::guard::{Finding, Guard, Hooks};
+use crate::guard::{Finding, Guard, Hooks, STEPWISE};
 use crate::memory::pages::Advice;
 
 /// Runs of one bin that a search looks at. The last bin rarely has more.
@@ -45,7 +45,82 @@ pub(crate) enum Look {
     All = i32::MAX as usize,
 }
 
+/// How far a search that pauses has come.
+pub(crate) struct Search {
+    bin: usize,
+    /// The address of the run that it has bookmarked.
+    at: Option<usize>,
+    /// Runs to look at in a step.
+    stride: usize,
+}
+
+impl Search {
+    pub(crate) const NEW: Self = Self {
+        bin: 0,
+        at: None,
+        stride: 512,
+    };
+}
+
+/// Where a step of a [`Search`] ends.
+pub(super) enum Stop {
+    Found(FreeRun),
+    Paused(FreeRun),
+    Exhausted,
+}
+
 impl<A: Advice> Runs<A> {
+    /// [`Fit::within`], but clear of the bytes that are kept for a block that is cut in pieces.
+    #[inline(always)]
+    fn fit(&self, run: FreeRun, len: usize, align: usize) -> Option<Fit> {
+        match self.ledger().map(|ledger| &ledger.kept) {
+            Some(kept) if STEPWISE && kept.start == run.addr() => {
+                cold();
+                let (run_len, gap) = (run.len(), kept.len() + gap_to(kept.end, align));
+                (run_len >= len && run_len - len >= gap).then_some(Fit { run, run_len, gap })
+            }
+            _ => Fit::within(run, len, align),
+        }
+    }
+
+    /// A step of [`Look::All`].
+    ///
+    /// If its bookmark has gone, or is another search's, it begins that bin again. Its steps then
+    /// double, so that it ends whatever else the heap does.
+    pub(super) fn search_on(&self, (len, align): (usize, usize), search: &mut Search) -> Stop {
+        let is_ours = |run: &FreeRun| {
+            search.at == Some(run.addr()) && self.bins.bin_of(run.len()) == search.bin
+        };
+        let mut next = self.bins.bookmark().filter(is_ours);
+        if search.at.take().is_some() && next.is_none() {
+            search.stride = search.stride.saturating_mul(2);
+        }
+        search.bin = search.bin.max(self.bins.bin_of(len));
+        let mut left = if self.bins.can_bookmark() {
+            search.stride
+        } else {
+            usize::MAX
+        };
+        while let Some((bin, mut run)) =
+            (next.take().map(|run| (search.bin, run))).or_else(|| self.bins.first_from(search.bin))
+        {
+            search.bin = bin;
+            loop {
+                if self.fit(run, len, align).is_some() {
+                    return Stop::Found(run);
+                } else if left == 0 {
+                    search.at = Some(run.addr());
+                    return Stop::Paused(run);
+                }
+                left -= 1;
+                let Some(after) = run.next() else { break };
+                run = after;
+            }
+            search.bin += 1;
+        }
+        Stop::Exhausted
+    }
+
     /// What [`Look::Heads`] gives at the least alignment, unless that needs a look at a list.
     #[inline(always)]
     pub(super) fn find_quickly(&self, len: usize) -> Option<Fit> {
@@ -56,7 +131,7 @@ impl<A: Advice> Runs<A> {
             if bin == self.bins.last() && run.next().is_some() {
                 return None;
             }
-            if let Some(fit) = Fit::within(run, len, GRANULE) {
+            if let Some(fit) = self.fit(run, len, GRANULE) {
                 return Some(fit);
             }
             from = bin + 1;
@@ -81,7 +156,7 @@ impl<A: Advice> Runs<A> {
             let depth = if is_last { Look::All } else { look } as usize;
             let mut best: Option<Fit> = None;
             for (run, seen) in self.listed(bin).zip(1..) {
-                if let Some(fit) = Fit::within(run?, len, align)
+                if let Some(fit) = self.fit(run?, len, align)
                     && best.is_none_or(|best| fit.run_len < best.run_len)
                     && let Some(fit) = adjust(fit)
                 {

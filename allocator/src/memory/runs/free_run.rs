@@ -12,6 +12,7 @@
 use core::hint::select_unpredictable;
 
 use crate::base::*;
+use crate::memory::chunk::Chunk;
 
 /// A bin's head, or a run's `next`.
 pub(super) type Link = Option<FreeRun>;
@@ -32,7 +33,7 @@ const _: () = assert!(size_of::<Head>() == HEAD_BYTES);
 /// and foot are initialised and, by *Resident ends*, can be read and written.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
-pub(super) struct FreeRun(NonNull<Head>);
+pub(in crate::memory) struct FreeRun(NonNull<Head>);
 
 impl FreeRun {
     /// # Safety
@@ -40,6 +41,16 @@ impl FreeRun {
     #[inline]
     pub(super) unsafe fn at(start: NonNull<u8>) -> Self {
         Self(start.cast())
+    }
+
+    /// The free run that begins at `end`, if one does.
+    ///
+    /// # Safety
+    /// A run of `chunk` that is in use must end there.
+    #[inline]
+    pub(in crate::memory) unsafe fn above(chunk: Chunk, end: usize) -> Option<Self> {
+        // SAFETY: the end of a block is ready, and by *Edges* a set bit there begins a free run.
+        unsafe { chunk.is_edge(end).then(|| Self::at(chunk.at(end))) }
     }
 
     /// The free run that ends at `end`.
@@ -122,12 +133,12 @@ impl FreeRun {
     }
 
     #[inline]
-    pub(super) fn addr(self) -> usize {
+    pub(in crate::memory) fn addr(self) -> usize {
         self.0.addr().get()
     }
 
     #[inline]
-    pub(super) fn len(self) -> usize {
+    pub(in crate::memory) fn len(self) -> usize {
         // SAFETY: the head of a free run can be read, and has a third word unless it is `SINGLE`.
         unsafe {
             let single = self.back_word().read().addr() & SINGLE;

@@ -18,6 +18,8 @@ mod check;
 mod fit;
 mod free_run;
 mod grow;
+mod long;
+mod own;
 mod region;
 mod survey;
 mod vet;
@@ -27,14 +29,16 @@ use core::mem::MaybeUninit;
 
 use self::bins::Bins;
 use self::fit::Fit;
-pub(crate) use self::fit::Look;
-use self::free_run::FreeRun;
+pub(crate) use self::fit::{Look, Search};
+pub(super) use self::free_run::FreeRun;
 pub(crate) use self::grow::region_len_for;
+pub(crate) use self::long::Order;
+pub(crate) use self::own::is_huge;
 pub(crate) use self::region::{Region, Spare};
 pub(crate) use self::survey::ChunkFacts;
 use super::block::{Block, with_size};
 use super::cache::Stack;
-use super::chunk::{Chunk, Chunks, Origin};
+use super::chunk::{Chunk, Chunks};
 use super::pages::{Advice, Ledger, Pager};
 use crate::base::*;
 use crate::guard::{Finding, Ground, Guard, Hooks};
@@ -105,7 +109,7 @@ impl<A: Advice> Runs<A> {
 
     /// Entries of the page map to one page of the platform's.
     #[inline]
-    fn page_group(&self) -> usize {
+    pub(super) fn page_group(&self) -> usize {
         self.ledger().map_or(1, Ledger::group)
     }
 
@@ -135,7 +139,7 @@ impl<A: Advice> Runs<A> {
         let fit = (layout.align() <= GRANULE).then(|| self.find_quickly(len))??;
         // SAFETY: the run is in the bins, so it lies in a chunk.
         let chunk = unsafe { self.chunks.of(fit.run.addr()) };
-        if !chunk.is_prepared(fit.run.addr() + len, self.page_group()) {
+        if !chunk.is_prepared(fit.run.addr() + fit.gap + len, self.page_group()) {
             return None;
         }
         // SAFETY: as above, the block's end is ready, and the run that is cut is its extent.
@@ -190,7 +194,13 @@ impl<A: Advice> Runs<A> {
             let run = fit.run.addr()..fit.run.addr() + fit.run_len;
             // SAFETY: the run is in the bins, so it lies in a chunk.
             let chunk = unsafe { runs.chunks.of(run.start) };
-            let at_back = fit.gap + ((fit.run_len - len - fit.gap) & !(layout.align() - 1));
+            // Pages that were never used are resident, so there is no need to go on past the first.
+            let unused = (chunk.ready_pages().end + runs.page_group()) * PAGE;
+            let to_unused = unused
+                .saturating_sub(run.start + fit.gap)
+                .saturating_add(layout.align());
+            let ahead = (fit.run_len - len - fit.gap).min(to_unused);
+            let at_back = fit.gap + (ahead & !(layout.align().max(GRANULE) - 1));
             let gap = [fit.gap, at_back].into_iter().find(|gap| {
                 let block = run.start + gap..run.start + gap + len;
                 (runs.ledger()).is_none_or(|ledger| ledger.is_resident(chunk, run.clone(), block))
@@ -339,7 +349,7 @@ impl<A: Advice> Runs<A> {
 
     #[inline]
     fn bin_for(&self, chunk: Chunk, len: usize) -> usize {
-        if chunk.origin() == Origin::Sourced && len == chunk.span() {
+        if chunk.origin().goes_back() && len == chunk.span() {
             self.bins.last()
         } else {
             self.bins.bin_of(len)
@@ -355,8 +365,8 @@ impl<A: Advice> Runs<A> {
         // SAFETY: the end of a block is ready. By *Edges* a set bit there begins a free run, and by
         // *Linked* that is in the bins.
         unsafe {
-            let is_free = self.mend_around(chunk, block.clone()) && chunk.is_edge(block.end);
-            let above = is_free.then(|| FreeRun::at(chunk.at(block.end)));
+            let is_sound = self.mend_around(chunk, block.clone());
+            let above = is_sound.then(|| FreeRun::above(chunk, block.end)).flatten();
             let fit = above.and_then(|run| Fit::within(run, by, GRANULE));
             fit.is_some_and(|fit| self.take(fit, by).is_some())
         }
@@ -379,7 +389,7 @@ impl<A: Advice> Runs<A> {
         // SAFETY: the ends of a block are ready, and by *Edges* a set bit there is a free run's.
         let (below, above) = unsafe {
             chunk.is_edge(block.start).then_some(())?;
-            let above = (chunk.is_edge(block.end)).then(|| FreeRun::at(chunk.at(block.end)).len());
+            let above = FreeRun::above(chunk, block.end).map(FreeRun::len);
             (FreeRun::ending_at(chunk.at(block.start)), above)
         };
         let fit = Fit::within(below, GRANULE, align)?;

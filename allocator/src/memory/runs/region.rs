@@ -31,11 +31,16 @@ impl Region {
 
     /// # Safety
     /// The source of the heap that it is added to must have just granted it.
-    pub(crate) unsafe fn granted(grant: Grant) -> Self {
+    pub(crate) unsafe fn granted(grant: Grant, goes_back: bool) -> Self {
         let (start, len) = (grant.bytes.cast().as_ptr(), grant.bytes.len());
         // SAFETY: the source's contract.
         let mut region = unsafe { Self::new(start, len, grant.zeroed) };
-        (region.origin, region.lengthens) = (Origin::Sourced, grant.lengthens);
+        region.origin = if goes_back {
+            Origin::Sourced
+        } else {
+            Origin::Kept
+        };
+        region.lengthens = grant.lengthens;
         region
     }
 }

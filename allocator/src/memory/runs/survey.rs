@@ -1,11 +1,14 @@
 //! The free runs of one chunk, and the state of its pages.
 //!
-//! Only the bins can name the free runs: an edge bit alone does not tell a run from a padded block.
+//! The edge bits name a chunk's free runs only when they are read from its start, in one look. So
+//! they serve for a chunk that is one of many, and the bins for the few that are larger.
 #![forbid(unsafe_code)]
 
 use super::Runs;
 use super::free_run::FreeRun;
+use super::grow::MANY;
 use crate::base::*;
+use crate::guard::Ground;
 use crate::memory::chunk::{Chunk, Origin, Page};
 use crate::memory::pages::Advice;
 
@@ -29,10 +32,10 @@ impl<A: Advice> Runs<A> {
             start: chunk.start().addr(),
             len: match chunk.origin() {
                 Origin::Init => chunks.init_region().1,
-                Origin::Added | Origin::Sourced => chunk.len(),
+                _ => chunk.len(),
             },
             span: chunk.span(),
-            is_sourced: chunk.origin() == Origin::Sourced,
+            is_sourced: chunk.origin().is_sourced(),
         })
     }
 
@@ -42,8 +45,20 @@ impl<A: Advice> Runs<A> {
         chunk.filter(|chunk| chunk.start().addr() == facts.start)
     }
 
+    /// The free runs of `chunk`, if it is one of many and has at most `limit` of them.
+    fn runs_by_edges(
+        &self,
+        chunk: Chunk,
+        limit: usize,
+    ) -> Option<impl Iterator<Item = Range<usize>>> {
+        let is_small = chunk.span() <= (self.size() / MANY).min(limit.saturating_mul(PAGE));
+        let is_own = chunk.origin() == Origin::Own;
+        let is_quick = || chunk.count_edges(chunk.base(), chunk.limit()) / 2 <= limit;
+        (is_own || is_small && is_quick()).then(|| chunk.free_runs())
+    }
+
     /// Gives `found` the length of each run of `chunk` in the first bin, from `bin` up, that has
-    /// any runs. It looks at `limit` runs at most.
+    /// any runs. It looks at `limit` runs at most. For a chunk that is one of many, it gives all at once.
     ///
     /// Returns that bin and whether it saw all of it, if there is one; or `None` if this heap does
     /// not have the chunk.
@@ -54,6 +69,13 @@ impl<A: Advice> Runs<A> {
         mut found: impl FnMut(usize),
     ) -> Option<Option<(usize, bool)>> {
         let chunk = self.chunk_of(chunk)?;
+        if let Some(runs) = (bin == 0)
+            .then(|| self.runs_by_edges(chunk, limit))
+            .flatten()
+        {
+            runs.for_each(|run| found(run.len()));
+            return Some(None);
+        }
         Some(self.bins.first_from(bin).map(|(bin, _)| {
             let mut runs = self.listed(bin);
             let mut count = |run: FreeRun| chunk.covers(run.addr()).then(|| found(run.len()));
@@ -78,11 +100,12 @@ impl<A: Advice> Runs<A> {
         for (state, page) in states.iter_mut().zip(first..) {
             *state = match chunk.entry(page * PAGE) {
                 _ if page * PAGE >= top => PageState::Metadata,
+                _ if chunk.origin() == Origin::Own => PageState::Blocks,
                 entry => entry.map_or(PageState::Untouched, flagged),
             };
         }
 
-        // The page map does not tell a free page from one with blocks. Only the bins do.
+        // The page map does not tell a free page from one with blocks. Only the runs do.
         let window = first..first + states.len();
         let mut mark = |run: Range<usize>| {
             // What lies outside the runs does not keep their first and last page from being free.
@@ -101,6 +124,10 @@ impl<A: Advice> Runs<A> {
                 }
             }
         };
+        if let Some(runs) = self.runs_by_edges(chunk, limit) {
+            runs.for_each(mark);
+            return Some(());
+        }
         let long = self.bins.bin_of(PAGE);
         let mut long_runs = self.runs_in(long..usize::MAX);
         let in_chunk = |run: &Range<usize>| chunk.covers(run.start);

@@ -124,14 +124,9 @@ impl<A: Advice> Runs<A> {
         }
         let mut next = self.chunks.iter().next();
         while let Some(chunk) = next {
-            let mut from = chunk.base();
-            while let Some(start) = chunk.next_edge(from)
-                && let Some(end) = chunk.next_edge(start + GRANULE)
-            {
-                // SAFETY: by *Edges* and *Merged*, each pair of edges bounds a free run, which is
-                // now in no bin and has *Resident ends*.
-                unsafe { self.file(chunk, start..end) };
-                from = end + GRANULE;
+            for run in chunk.free_runs() {
+                // SAFETY: the run is free, is now in no bin, and has *Resident ends*.
+                unsafe { self.file(chunk, run) };
             }
             next = self.chunks.above(chunk.start().addr());
         }

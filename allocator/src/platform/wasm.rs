@@ -1,0 +1,59 @@
+//! Chunks for a WebAssembly module.
+
+use core::arch::wasm32::memory_grow;
+
+use super::{ChunkSource, Grant};
+use crate::base::*;
+
+/// Bytes in a page of linear memory.
+const WASM_PAGE: usize = 64 << 10;
+
+/// A source that grows a WebAssembly module's memory. That never shrinks, so the heap keeps and
+/// reuses all that it is given.
+///
+/// ```
+/// use runheap::{LockedHeap, NoAdvice, Spin, WasmMemory};
+///
+/// #[global_allocator]
+/// static HEAP: LockedHeap<Spin, NoAdvice, WasmMemory> = LockedHeap::with_source(WasmMemory::new());
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct WasmMemory;
+
+impl WasmMemory {
+    /// The source for memory 0. Other code may grow that too.
+    pub const fn new() -> Self {
+        Self
+    }
+}
+
+// SAFETY: the pages that `memory.grow` adds are zero, and nobody else is given them. They lie outside
+// any of Rust's allocations, so a pointer with exposed provenance reaches all of them.
+unsafe impl ChunkSource for WasmMemory {
+    fn grow(&self, min_len: usize, wanted_len: usize) -> Option<Grant> {
+        [wanted_len.max(min_len), min_len]
+            .into_iter()
+            .find_map(|len| {
+                let len = len.checked_next_multiple_of(WASM_PAGE)?;
+                // A refusal is `usize::MAX`, whose product overflows.
+                let start = memory_grow(0, len / WASM_PAGE).checked_mul(WASM_PAGE)?;
+                let start = NonNull::new(ptr::with_exposed_provenance_mut(start))?;
+                Some(Grant::new(start, len).zeroed().lengthening())
+            })
+    }
+
+    unsafe fn release(&self, _: NonNull<[u8]>) {}
+
+    fn takes_back(&self) -> bool {
+        false
+    }
+
+    fn caller(&self) -> usize {
+        0
+    }
+
+    fn is_reentrant(&self) -> bool {
+        true
+    }
+}
