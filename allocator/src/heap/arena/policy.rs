@@ -18,7 +18,7 @@ use crate::memory::{History, Shape, Stack};
 const FILL_STEPS: usize = 8;
 
 /// A heap that has been tight is easy again once it has cut some 64 times its free bytes.
-const WARY_REVIEWS: usize = 128 * FILL_STEPS;
+const WARY_REVIEWS: u16 = 128 * FILL_STEPS as u16;
 
 /// The depth of a stack's first slots.
 const FIRST_DEPTH: usize = 6;
@@ -118,6 +118,7 @@ impl Policy {
     #[inline]
     pub(super) fn wants_cache_for(self, len: usize) -> bool {
         let longest = match self.is_thrifty() {
+            _ if COMPACT => usize::MAX,
             true if self.is_roomy() => (self.used / 4).clamp(THRIFTY_MAX, MEDIUM_MAX),
             true => THRIFTY_MAX,
             false => MEDIUM_MAX,
@@ -143,11 +144,13 @@ impl Policy {
         } else {
             2 * depth + 2
         };
-        let most = match class.len() {
-            ..=EXACT_MAX if self.is_easy() && !self.is_thrifty() => Stack::DEEPEST,
-            ..=EXACT_MAX => shape.depth(class),
-            ..=THRIFTY_MAX if self.is_thrifty() => shape.depth(class),
-            _ => 4 * shape.depth(class),
+        let most = match (class.is_exact(), self.is_thrifty()) {
+            (true, false) if self.is_easy() => Stack::DEEPEST,
+            // What a thrifty heap holds in longer blocks has a limit of its own.
+            (false, is_thrifty) if !is_thrifty || class.len() > THRIFTY_MAX => {
+                4 * shape.depth(class)
+            }
+            _ => shape.depth(class),
         };
         Some(next.min(most)).filter(|&next| next > depth)
     }
@@ -181,13 +184,14 @@ impl Policy {
     /// goes on cutting blocks while most of its free memory is cached, and so of the wrong sizes.
     #[inline]
     pub(super) fn is_stale(self, history: &mut History, cached: usize) -> bool {
-        let free = self.nominal_size().saturating_sub(self.used);
+        // The heap allows a cache, so it is not full.
+        let free = self.nominal_size().wrapping_sub(self.used);
         history.until_review = free / (2 * FILL_STEPS);
         history.low_water = history.low_water.min(self.used);
         self.remember(history, self.used);
         match self.is_easy() || self.is_roomy() {
             true => cached > free / 4 * 3,
-            false => self.used - history.low_water > self.free() / FILL_STEPS,
+            false => self.used - history.low_water > free / FILL_STEPS,
         }
     }
 }

@@ -11,7 +11,7 @@ const SPARSE_PERCENT: usize = 10;
 const DECAY_STEPS: usize = (512 << 20) / PIECE;
 
 /// The most frees that count toward padding later blocks.
-const MAX_CREDIT: usize = 256;
+const MAX_CREDIT: u16 = 256;
 
 impl<A: Advice> Arena<A> {
     /// The slow path: frees a block that the cache did not take. Each choice is a jump.

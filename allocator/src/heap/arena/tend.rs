@@ -19,8 +19,9 @@ impl<A: Advice> Arena<A> {
             return policy.wants_cache_for(len);
         }
         self.cache.history().is_some_and(|history| {
-            history.until_review = history.until_review.saturating_sub(len);
-            history.until_review == 0
+            let left = history.until_review.checked_sub(len);
+            history.until_review = left.unwrap_or(0);
+            left.is_none()
         })
     }
 
@@ -28,17 +29,20 @@ impl<A: Advice> Arena<A> {
     #[cold]
     pub(super) fn tend_cache(&mut self) {
         let policy = self.policy();
-        if policy.allows_cache() && !policy.has_outgrown(self.cache.shape()) && self.cache.is_open()
+        let allows_cache = policy.allows_cache();
+        if allows_cache
+            && !policy.has_outgrown(self.cache.shape())
+            && (COMPACT || self.cache.is_open())
         {
             return self.review_cache();
         }
         let (shape, has_slabs) = policy.new_cache();
         if self.drop_cache_step()
-            && policy.allows_cache()
+            && allows_cache
             && let Some(cache) = Cache::new(shape, 1, |table| self.engine.cut(table, Look::Heads))
         {
             self.cache = cache;
-            if let Some(history) = self.cache.history() {
+            if let Some(history) = self.cache.history().filter(|_| !COMPACT) {
                 policy.remember(history, self.counters.peak)
             }
             if has_slabs {
@@ -54,7 +58,7 @@ impl<A: Advice> Arena<A> {
         let cached = (policy.minds_cached_bytes()).then(|| self.cache.cached_bytes());
         let is_stale = |history: &mut _| policy.is_stale(history, cached.unwrap_or(0));
         if self.cache.history().is_some_and(is_stale) {
-            let is_done = self.empty_cache_step();
+            let is_done = self.empty_cache_step() || COMPACT;
             match self.cache.history() {
                 Some(history) if is_done => history.low_water = policy.used,
                 Some(history) => history.until_review = 0,
@@ -85,27 +89,25 @@ impl<A: Advice> Arena<A> {
     fn empty_cache_step(&mut self) -> bool {
         let mut left = STEP_BLOCKS;
         for class in self.cache.classes() {
-            let Some(mut stack) = self.cache.stack(class).filter(|it| it.depth() > 0) else {
-                continue;
-            };
-            // The pages of a long block take as long as many short ones do.
-            let cost = if COMPACT { 0 } else { 1 + (class.len() >> 14) };
-            let batch = stack.drain(if COMPACT {
-                usize::MAX
+            let len = if COMPACT {
+                class.exact_len()
             } else {
-                left.div_ceil(cost)
-            });
-            let count = batch.count();
-            left = left.saturating_sub(count * cost);
-            let strays = self.engine.release_all(batch);
-            (strays > 0).then(|| self.counters.strayed(strays, class.len()));
-            if !COMPACT {
-                let slots = stack.set_depth(0, |_| None);
-                slots.map(|slots| self.engine.release(slots));
-                self.count_long(class.len(), -count.cast_signed());
+                class.len()
+            };
+            while let Some(block) = self.cache.pop_any(class) {
+                (!self.engine.release(block)).then(|| self.counters.strayed(1, len));
+                if !COMPACT {
+                    self.count_long(len, -1);
+                    // The pages of a long block take as long as many short blocks do.
+                    left = left.saturating_sub(1 + len / (4 * PAGE));
+                    if left == 0 {
+                        return false;
+                    }
+                }
             }
-            if left == 0 {
-                return false;
+            let stack = (!COMPACT).then(|| self.cache.stack(class)).flatten();
+            if let Some(slots) = stack.and_then(|mut stack| stack.set_depth(0, |_| None)) {
+                self.engine.release(slots);
             }
         }
         true
@@ -114,8 +116,9 @@ impl<A: Advice> Arena<A> {
     /// One step of giving back the whole cache, all that slabs no longer need, and what is in
     /// quarantine. Returns whether it is done.
     #[cold]
+    #[inline(never)]
     pub(crate) fn drop_cache_step(&mut self) -> bool {
-        if !self.empty_cache_step() {
+        if !self.empty_cache_step() && !COMPACT {
             self.cache.close();
             (self.cache.history().into_iter()).for_each(|it| it.until_review = 0);
             return false;
@@ -164,7 +167,7 @@ impl<A: Advice> Arena<A> {
                 // The heap was not always thrifty, so the count was off.
                 return (self.cache.history().into_iter()).for_each(|it| it.long_bytes = 0);
             };
-            match self.cache.stack(class).and_then(|mut it| it.drain(1).pop()) {
+            match self.cache.pop_any(class) {
                 Some(block) => {
                     self.engine.release(block);
                     self.count_long(class.len(), -1);

@@ -29,9 +29,8 @@ type Slot = Option<NonNull<u8>>;
 
 #[repr(C)]
 struct Header {
-    /// The shape's own two figures, or none once the cache is closed.
+    /// The shape's own, or none once the cache is closed.
     longest_exact: usize,
-    medium_classes: usize,
     shape: Shape,
     history: History,
 }
@@ -43,9 +42,9 @@ pub(crate) struct History {
     /// The fewest live bytes that a review has seen since the stacks were last emptied.
     pub(crate) low_water: usize,
     /// Reviews that are to pass before the heap is taken to have memory to spare again.
-    pub(crate) wariness: usize,
+    pub(crate) wariness: u16,
     /// Long blocks lately freed that the cache could not take, less those padded since.
-    pub(crate) credit: usize,
+    pub(crate) credit: u16,
     /// Bytes of the cached blocks that are too long for a CPU's cache.
     pub(crate) long_bytes: usize,
     /// A bit for the classes that have missed, which share them in turn.
@@ -81,7 +80,6 @@ impl Header {
     const fn new(shape: Shape) -> Self {
         Self {
             longest_exact: shape.longest_exact,
-            medium_classes: shape.medium_classes as usize,
             shape,
             history: History {
                 until_review: 0,
@@ -195,7 +193,7 @@ impl Cache {
     /// in steps.
     pub(crate) fn close(&mut self) {
         if let Some(header) = self.header_mut() {
-            (header.longest_exact, header.medium_classes) = (0, 0);
+            header.longest_exact = 0;
         }
     }
 
@@ -214,7 +212,8 @@ impl Cache {
     #[inline]
     pub(crate) fn medium_class(&self, size: usize) -> Option<SizeClass> {
         let class = (!COMPACT && is_medium(size)).then(|| SizeClass::medium(size))?;
-        (class.index() - EXACT_MAX / GRANULE < self.header().medium_classes).then_some(class)
+        let has_stack = class.index() - EXACT_MAX / GRANULE < self.shape().medium_classes.into();
+        (has_stack && self.is_open()).then_some(class)
     }
 
     /// The class whose stack has blocks for `size`, if there is one.
@@ -238,7 +237,7 @@ impl Cache {
     pub(crate) fn pop_exact(&mut self, layout: Layout) -> Option<Block> {
         let ends = self.ends(self.exact_class(layout.size())?, true);
         // SAFETY: the cache serves the class, which is the layout's.
-        unsafe { Self::pop(ends, layout) }
+        unsafe { Self::pop(ends, layout.size(), layout.align()) }
     }
 
     /// The same for its medium class.
@@ -246,25 +245,38 @@ impl Cache {
     pub(crate) fn pop_medium(&mut self, layout: Layout) -> Option<Block> {
         let ends = self.ends(self.medium_class(layout.size())?, false);
         // SAFETY: the cache serves the class, which is the layout's.
-        unsafe { Self::pop(ends, layout) }
+        unsafe { Self::pop(ends, layout.size(), layout.align()) }
+    }
+
+    /// The latest block of `class`, even if the cache is closed.
+    #[inline]
+    pub(crate) fn pop_any(&mut self, class: SizeClass) -> Option<Block> {
+        let (ends, _) = self.find(class)?;
+        let len = if COMPACT {
+            class.exact_len()
+        } else {
+            class.len()
+        };
+        // SAFETY: the class has these ends. Firmware has only exact classes.
+        unsafe { Self::pop(ends, len, 1) }
     }
 
     /// # Safety
-    /// `ends` must be those of a class of the layout's size, and the caller must have their cache.
+    /// `ends` must be those of a class of `size`, and the caller must have their cache.
     #[inline(always)]
-    unsafe fn pop(ends: *mut Ends, layout: Layout) -> Option<Block> {
+    unsafe fn pop(ends: *mut Ends, size: usize, align: usize) -> Option<Block> {
         // SAFETY: by *Stacked*, the slot below `top` is the stack's null, or a block of the class.
         unsafe {
             let slot = (*ends).top.sub(1);
             let start = slot.read()?;
-            if layout.align() > GRANULE {
+            if align > GRANULE {
                 cold();
-                if start.addr().get() & (layout.align() - 1) != 0 {
+                if start.addr().get() & (align - 1) != 0 {
                     return None;
                 }
             }
             (*ends).top = slot;
-            Some(Block::new(start, layout.size()))
+            Some(Block::new(start, size))
         }
     }
 
@@ -378,19 +390,13 @@ impl Cache {
     pub(crate) fn overhead(&self) -> usize {
         let loose = self.classes().filter(|_| !self.shape().is_fixed());
         let depths = loose.filter_map(|class| Some(self.find(class)?.1));
-        self.table_len() + depths.map(stack::loose_len).sum::<usize>()
-    }
-
-    fn table_len(&self) -> usize {
-        match self.has_table() {
-            true => Self::len_for(self.shape()),
-            false => 0,
-        }
+        let table = self.has_table().then(|| Self::len_for(self.shape()));
+        table.unwrap_or(0) + depths.map(stack::loose_len).sum::<usize>()
     }
 
     /// The table's block, unless this is [`NONE`](Self::NONE). All that it points at leaks.
     pub(crate) fn into_table(self) -> Option<Block> {
-        let len = Some(self.table_len()).filter(|&len| len > 0)?;
+        let len = self.has_table().then(|| Self::len_for(self.shape()))?;
         // SAFETY: `new` was given this block, and the cache ends here.
         Some(unsafe { Block::new(self.header_ptr().cast(), len) })
     }

@@ -139,7 +139,7 @@ impl<A: Advice> Runs<A> {
         // The last bin is walked, so it must not come to hold a run of each of many regions. One of
         // them gives what it takes for a table whose last bin is past them all.
         let past = step_of(len.saturating_sub(5 * WORD) / GRANULE) + 1;
-        let is_crowded = total / MANY > len && past > bins.max(self.bins.count());
+        let is_crowded = !COMPACT && total / MANY > len && past > bins.max(self.bins.count());
         let plan = |bins| Plan::new(region.start, len, origin, table_words(bins), region.zeroed);
         let plan = is_crowded
             .then(|| plan(past))
