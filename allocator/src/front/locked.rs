@@ -135,7 +135,7 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
 
     #[inline]
     fn allocate_slow(&self, heap: Held<'_, R, A>, layout: Layout) -> Tried<Block> {
-        if is_long(layout.size()) {
+        if is_long(layout.size() | layout.align()) {
             drop(heap);
             return shared::allocate_long(self, Order::new(layout), true);
         }

@@ -25,7 +25,9 @@ macro_rules! view_methods {
 
         /// The statistics: see [`Heap::stats`](crate::Heap::stats).
         pub fn stats(&self) -> Stats {
-            report::View::look(self, |arena| Some(report::stats(arena))).unwrap_or_default()
+            report::in_steps(|counted| {
+                report::View::look(self, |it| report::stats_step(it, counted))
+            })
         }
 
         /// The audit: see [`Heap::check`](crate::Heap::check). Other callers wait for all of it.

@@ -8,7 +8,7 @@ use crate::guard::STEPWISE;
 use crate::heap::{Arena, Effort, Second};
 use crate::memory::{Block, Order, Sealed as _, Unwiped, with_size};
 
-/// Whether a block of `size` comes here.
+/// Whether a block of `size`, or one that may lie that far into a run, comes here.
 #[inline(always)]
 pub(crate) fn is_long(size: usize) -> bool {
     STEPWISE && size > PIECE
@@ -133,7 +133,7 @@ pub(crate) fn regrow<H: Shared>(
         Second::Fresh(first) => return complete(heap, first, Order::new(new), true).map(Some),
         Second::Widened(contents) if !COMPACT => {
             block.move_down(contents);
-            with_owner(heap, block.addr(), |arena| arena.narrow(block, new));
+            while with_owner(heap, block.addr(), |arena| arena.narrow(block, new)) == Some(true) {}
         }
         Second::Widened(_) | Second::Same => {}
     }

@@ -46,10 +46,10 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
 
     #[inline]
     pub(super) fn allocate_slow(&self, layout: Layout) -> Tried<Block> {
-        if is_long(layout.size()) {
+        let layout = rounded(layout);
+        if is_long(layout.size() | layout.align()) {
             return self.allocate_long(Order::new(layout));
         }
-        let layout = rounded(layout);
         let attempt = |arena: &mut Arena<A>, effort| arena.allocate_slow(layout, effort);
         let first = self.work(|cpu| cpu.allocate(layout));
         first.or_else(|error| self.make_room(layout, error, attempt))

@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::local::Local;
-use super::{SmpHeap, is_rounded};
+use super::{Shard, SmpHeap, is_rounded};
 use crate::base::*;
 use crate::front::shared::Shared;
 use crate::heap::report;
@@ -37,11 +37,18 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
 
         let mut stats = Stats::default();
         for shard in &self.shards {
-            stats.absorb(self.cpus.with_slot(|_| {
-                shard.with(&self.cpus, |shard| Stats {
-                    allocations: shard.allocations,
-                    ..report::stats(&shard.arena)
+            let step = |shard: &Shard<A>, counted: &mut _| {
+                let (stats, allocations) = (
+                    report::stats_step(&shard.arena, counted)?,
+                    shard.allocations,
+                );
+                Some(Stats {
+                    allocations,
+                    ..stats
                 })
+            };
+            stats.absorb(report::in_steps(|counted| {
+                (self.cpus).with_slot(|_| shard.with(&self.cpus, |shard| step(shard, counted)))
             }));
         }
         let table_bytes = table_bytes.into_inner().min(stats.live_bytes);

@@ -12,6 +12,31 @@ impl<A: Advice> Arena<A> {
         STEPWISE && (self.engine.locate(block)).is_ok_and(|it| it.prepare_a_piece(new.size()))
     }
 
+    /// The same for its volatile pages, before a last try that may have to take them all at once.
+    pub(super) fn claim_to_grow(&mut self, block: &Block, new: Layout) -> bool {
+        let claim = |it: &mut Self| {
+            (it.engine.locate(block)).is_ok_and(|mut it| it.claim_a_piece(new.size()))
+        };
+        STEPWISE && A::IS_TAKEN && new.size() > PIECE && claim(self)
+    }
+
+    /// Cuts a piece from a block that was [widened](super::Second::Widened), which is counted as
+    /// `new` already. Returns whether there is more to cut.
+    #[cold]
+    pub(crate) fn narrow(&mut self, block: &mut Block, new: Layout) -> bool {
+        let size = new.size().max(block.len().saturating_sub(PIECE));
+        let next = with_size(new, size).unwrap_or(new);
+        let is_cut = self
+            .engine
+            .locate(block)
+            .is_ok_and(|place| place.resize(next));
+        self.counters.widened = self
+            .counters
+            .widened
+            .saturating_sub((is_cut && next == new).into());
+        is_cut && next != new
+    }
+
     /// Whether `block` has room to grow to `new` where it lies. That is then kept for it.
     pub(crate) fn keep_room(&mut self, block: &Block, new: Layout) -> bool {
         let (end, len) = (block.addr() + block.len(), charge(new.size()));

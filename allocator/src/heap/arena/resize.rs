@@ -119,18 +119,6 @@ impl<A: Advice> Arena<A> {
         Some(is_resized)
     }
 
-    /// Cuts a block that was [widened](Second::Widened) down to `new`, which it is counted as.
-    #[cold]
-    pub(crate) fn narrow(&mut self, block: &mut Block, new: Layout) {
-        if self
-            .engine
-            .locate(block)
-            .is_ok_and(|place| place.resize(new))
-        {
-            self.counters.widened = self.counters.widened.saturating_sub(1);
-        }
-    }
-
     /// One more try for a block that could neither stay nor move, and may be another arena's. If
     /// `effort` allows, it has all that is cached to grow into, and slides down.
     #[cfg_attr(target_pointer_width = "64", inline(never))]
@@ -139,7 +127,9 @@ impl<A: Advice> Arena<A> {
         if Guard::CACHES || self.engine.owns(it.addr()) {
             if effort.is_unbounded() {
                 self.drop_cache();
-            } else if self.prepare_to_grow(it, new) {
+            } else if self.prepare_to_grow(it, new)
+                || effort.is_final() && self.claim_to_grow(it, new)
+            {
                 return Err(AllocError::Busy);
             }
             if Self::resize(self, it, new, true) == Some(true) {
@@ -202,7 +192,7 @@ impl<A: Advice> Access for &mut Arena<A> {
             Second::Fresh(second) => Some(second),
             Second::Widened(contents) if !COMPACT => {
                 block.move_down(contents);
-                self.narrow(block, new);
+                while self.narrow(block, new) {}
                 None
             }
             Second::Widened(_) | Second::Same => None,

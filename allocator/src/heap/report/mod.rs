@@ -45,9 +45,43 @@ fn each_chunk(view: &impl View) -> impl Iterator<Item = ChunkFacts> {
     })
 }
 
+/// The chunks that a count in steps has passed.
+#[derive(Default)]
+pub(crate) struct Counted {
+    last: Option<usize>,
+    span: usize,
+    regions: usize,
+    source_chunks: usize,
+}
+
 /// [`Heap::stats`](crate::Heap::stats).
 pub(crate) fn stats(arena: &Arena<impl Advice>) -> Stats {
+    in_steps(|counted| stats_step(arena, counted))
+}
+
+/// Takes steps of [`stats_step`] until one gives the statistics.
+pub(crate) fn in_steps(mut step: impl FnMut(&mut Counted) -> Option<Stats>) -> Stats {
+    let mut counted = Counted::default();
+    iter::repeat_with(|| step(&mut counted))
+        .flatten()
+        .next()
+        .unwrap_or_default()
+}
+
+/// Counts some more chunks, and gives the statistics once there are no more.
+pub(crate) fn stats_step(arena: &Arena<impl Advice>, counted: &mut Counted) -> Option<Stats> {
+    const CHUNKS_AT_ONCE: usize = 256;
+
     let (counters, engine) = (&arena.counters, &arena.engine);
+    while let Some(chunk) = engine.chunk_above(counted.last) {
+        counted.last = Some(chunk.start);
+        counted.span = counted.span.saturating_add(chunk.span);
+        counted.regions += 1;
+        counted.source_chunks += usize::from(chunk.is_sourced);
+        if counted.regions.is_multiple_of(CHUNKS_AT_ONCE) {
+            return None;
+        }
+    }
     let mut stats = Stats {
         total_bytes: engine.size(),
         live_bytes: arena.used(),
@@ -58,16 +92,14 @@ pub(crate) fn stats(arena: &Arena<impl Advice>) -> Stats {
         deallocations: counters.deallocations,
         failures: counters.failures.into(),
         pages: engine.ledger().map(Ledger::stats).unwrap_or_default(),
+        regions: counted.regions,
+        source_chunks: counted.source_chunks,
         ..Stats::default()
     };
-    let mut span = 0;
-    for chunk in each_chunk(arena) {
-        span += chunk.span;
-        stats.regions += 1;
-        stats.source_chunks += usize::from(chunk.is_sourced);
-    }
-    let tables = arena.cache.overhead() + engine.metadata_bytes();
-    stats.metadata_bytes = stats.total_bytes - span + tables;
-    stats.free_bytes = (span - tables).saturating_sub(stats.live_bytes);
-    stats
+    // A chunk may have gone back since it was counted.
+    let span = counted.span.min(stats.total_bytes);
+    let usable = span.saturating_sub(arena.cache.overhead() + engine.metadata_bytes());
+    stats.metadata_bytes = stats.total_bytes - usable;
+    stats.free_bytes = usable.saturating_sub(stats.live_bytes);
+    Some(stats)
 }

@@ -90,6 +90,16 @@ impl<A: Advice, B: Borrow<Block>> Place<'_, A, B> {
             && chunk.prepare_a_piece(wanted, self.engine.page_group())
     }
 
+    /// The same for the volatile pages that it needs, above it or else below.
+    pub(crate) fn claim_a_piece(&mut self, len: usize) -> bool {
+        let run =
+            self.block.borrow().addr()..self.block.borrow().addr() + self.block.borrow().len();
+        // SAFETY: by *Measured*, with no guards, this is the block's run.
+        STEPWISE
+            && self.kind() == Kind::Run
+            && unsafe { self.engine.claim_around(self.chunk, run, len) }
+    }
+
     /// Whether the block is a plain run, and the free run above has what it takes to grow to `len`.
     pub(crate) fn can_grow_to(&self, len: usize) -> bool {
         (self.end_of_run_above()).is_some_and(|end| end - self.block.borrow().addr() >= len)

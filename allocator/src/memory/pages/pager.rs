@@ -146,6 +146,31 @@ impl Pager<'_> {
         Some(())
     }
 
+    /// Gets a [`PIECE`] of the volatile pages that [`claim`](Self::claim) would need, and returns
+    /// whether it got any.
+    ///
+    /// # Safety
+    /// `run` must be a free run of `chunk`.
+    pub(crate) unsafe fn claim_a_piece(
+        &mut self,
+        chunk: Chunk,
+        run: Range<usize>,
+        block: Range<usize>,
+    ) -> bool {
+        let mut pages = overlap(self.ledger.pages_of(run, block), chunk.ready_pages());
+        // SAFETY: the pages are ready, and the view ends here.
+        pages.start += leading(
+            unsafe { chunk.pages(pages.clone()) },
+            Page::VOLATILE,
+            Page::empty(),
+        );
+        pages.end = pages
+            .end
+            .min(pages.start + (PIECE / PAGE).max(self.ledger.group));
+        // SAFETY: likewise.
+        !pages.is_empty() && unsafe { self.refault(chunk, pages) }.is_some()
+    }
+
     /// Makes the volatile ones among `pages` dirty, in one call for each stretch.
     ///
     /// # Safety

@@ -33,7 +33,7 @@ pub(super) fn bins_for(total: usize) -> usize {
 }
 
 /// The most bins of a table that has no word for a bookmark.
-const UNMARKED_BINS: usize = if STEPWISE { 12 } else { usize::MAX - 1 };
+const UNMARKED_BINS: usize = if STEPWISE { 12 } else { MAX_BINS + BITS };
 
 /// Words in a table of `bins`.
 pub(super) const fn table_words(bins: usize) -> usize {

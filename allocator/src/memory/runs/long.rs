@@ -5,10 +5,11 @@
 //! begins short and grows, and other requests are fitted past where it is to end.
 
 use super::fit::Stop;
-use super::{Look, Runs, Search};
+use super::{FreeRun, Look, Runs, Search};
 use crate::base::*;
 use crate::guard::{Guard, Hooks, STEPWISE};
 use crate::memory::block::{Unwiped, with_size};
+use crate::memory::chunk::Chunk;
 use crate::memory::pages::Advice;
 
 /// A request for a block that is long, or is to grow.
@@ -80,6 +81,43 @@ impl<A: Advice> Runs<A> {
             self.keep(0, start + PIECE..end);
         }
         Ok(block)
+    }
+
+    /// Gets a piece of the pages that `block` needs to grow to `len` into the runs on both sides, if
+    /// they have that much, and returns whether it got any.
+    ///
+    /// # Safety
+    /// `block` must be a run in use of `chunk`, in a heap with no guards.
+    pub(in crate::memory) unsafe fn claim_around(
+        &mut self,
+        chunk: Chunk,
+        block: Range<usize>,
+        len: usize,
+    ) -> bool {
+        // SAFETY: the caller's promise. By *Edges*, a set bit at the block's start ends a free run.
+        let (below, above) = unsafe {
+            let below = chunk
+                .is_edge(block.start)
+                .then(|| FreeRun::ending_at(chunk.at(block.start)));
+            (below, FreeRun::above(chunk, block.end))
+        };
+        let top = block.end + above.map_or(0, FreeRun::len);
+        // It stays where it is if it can.
+        let start = below
+            .filter(|_| top - block.start < len)
+            .map_or(block.start, FreeRun::addr);
+        let sides = [
+            (start..block.start, block.start),
+            (block.end..top, start.saturating_add(len)),
+        ];
+        let (Some(mut pager), true) = (self.pager(), top - start >= len) else {
+            return false;
+        };
+        let mut sides = sides
+            .into_iter()
+            .filter(|(run, end)| run.start < run.end.min(*end));
+        // SAFETY: each side that is not empty is one of those free runs.
+        sides.any(|(run, end)| unsafe { pager.claim_a_piece(chunk, run.clone(), run.start..end) })
     }
 
     /// Keeps `bytes` for the block that ends where they begin, and ended at `before`, unless some

@@ -85,9 +85,10 @@ fn large_churn(track: &mut Track, rounds: usize, targets: &mut Targets) {
     if let Figure::Whole(fixed) = speed::best(&track.race_among(ours, &race)[0]) {
         println!(
             "\nOver a fixed region, with no source and no advice, {name} takes {fixed:.1} ns a \
-             call. With both it takes {:.2} times that.",
-            with / fixed
+             call."
         );
+        let what = format!("{name}, with advice against a fixed region");
+        targets.judge(&what, "× the time", Bound::AtMost(3.0), Some(with / fixed));
     }
 }
 
