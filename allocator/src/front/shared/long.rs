@@ -35,10 +35,17 @@ pub(crate) fn allocate_long<H: Shared>(heap: &H, order: Order, insists: bool) ->
 #[cold]
 pub(crate) fn allocate_with_room<H: Shared>(heap: &H, order: Order) -> Option<Block> {
     let mut attempt = |arena: &mut Arena<H::Advice>, effort| arena.begin(order, effort);
-    let mut arenas = (heap.home()..).take(H::ARENAS);
-    let first =
-        arenas.find_map(|at| persist(heap, at % H::ARENAS, Effort::Usual, &mut attempt).ok());
-    let first: Option<Unwiped> = first.or_else(|| grow(heap, order, attempt));
+    let mut first = Err(AllocError::NoRoom);
+    for index in (heap.home()..).take(H::ARENAS) {
+        if matches!(first, Err(AllocError::NoRoom)) {
+            first = persist(heap, index % H::ARENAS, Effort::Usual, &mut attempt);
+        }
+    }
+    // A platform that is short of pages is not helped by more chunks.
+    let first = match first {
+        Err(AllocError::NoRoom) => grow(heap, order, attempt),
+        first => first.ok(),
+    };
     report_findings(heap);
     let first = first.inspect(|_| heap.count_allocation())?;
     complete(heap, first.into(), order, false).ok()

@@ -37,6 +37,8 @@ pub(super) fn grow<H: Shared, T: From<Unwiped>>(
     let (home, by_half) = (heap.home(), heap.with_home(|arena| arena.engine.size() / 2));
     let wanted_len = match by_half.clamp(GROWTH.0, GROWTH.1).max(min_len) {
         _ if is_own => min_len,
+        // A chunk that stays for good should serve a somewhat longer block too.
+        len if !source.takes_back() => len.max(min_len.saturating_add(min_len / 2)),
         // Where there is one long block more will follow, and a part of one is of no use to them.
         len if min_len >= GROWTH.0 => len - len % min_len,
         len => len,
@@ -97,7 +99,9 @@ pub(super) fn remap(heap: &impl Shared, block: &mut Block, new: Layout) -> Optio
         let grant = Grant::new(bytes.cast(), bytes.len());
         // SAFETY: by the source's contract, these bytes are now the grant.
         let region = unsafe { Region::granted(grant, true) };
-        heap.with_home(|arena| arena.own_again(region, layout));
+        let has_moved = bytes.addr() != chunk.addr();
+        heap.with_home(|arena| arena.own_again(region, layout, has_moved));
+        has_moved.then(|| heap.count_allocation());
         // SAFETY: the offset in a page is the same, so the chunk's block lies as far into it as it
         // did, and has the old contents.
         *block =

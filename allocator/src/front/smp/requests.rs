@@ -125,7 +125,9 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Access for &SmpHeap<C, A, S> {
 
     #[cold]
     fn allocate_with_room(&mut self, order: Order) -> Option<Block> {
-        shared::allocate_with_room(*self, order)
+        // A block that is *Rounded* has its room already.
+        let has_room = Guard::CACHES && order.room > 0 && order.layout.size() <= THRIFTY_MAX;
+        (!has_room).then(|| shared::allocate_with_room(*self, order))?
     }
 
     #[cold]

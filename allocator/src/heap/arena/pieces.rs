@@ -105,8 +105,10 @@ impl<A: Advice> Arena<A> {
     }
 
     /// Takes such a chunk in again, with its block as `layout`.
-    pub(crate) fn own_again(&mut self, region: Region, layout: Layout) {
+    pub(crate) fn own_again(&mut self, region: Region, layout: Layout, has_moved: bool) {
         if let Some(block) = self.engine.adopt(region, layout) {
+            self.counters.freed(has_moved.into(), 0);
+            self.counters.allocated(has_moved.into(), 0);
             self.counters.grew(block.len());
         }
     }

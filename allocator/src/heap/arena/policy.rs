@@ -17,8 +17,12 @@ use crate::memory::{History, Shape, Stack};
 /// A tight heap empties its cache each time that it fills by this part of what is left.
 const FILL_STEPS: usize = 8;
 
+/// A heap reviews its cache each time that it has cut this part of its free bytes.
+const REVIEW_STEPS: usize = if COMPACT { 16 } else { 32 };
+const IDLE_PART: usize = 1024;
+
 /// A heap that has been tight is easy again once it has cut some 64 times its free bytes.
-const WARY_REVIEWS: u16 = 128 * FILL_STEPS as u16;
+const WARY_REVIEWS: u16 = 64 * REVIEW_STEPS as u16;
 
 /// The depth of a stack's first slots.
 const FIRST_DEPTH: usize = 6;
@@ -108,6 +112,13 @@ impl Policy {
         Guard::CACHES && self.used < self.nominal_size() / 8 * 7
     }
 
+    /// Whether to leave room round a block of `size` that grows. A short one is not worth the holes
+    /// in a heap that is tight.
+    #[inline]
+    pub(super) fn allows_room(self, size: usize) -> bool {
+        size > THRIFTY_MAX || self.is_easy()
+    }
+
     /// Whether a cache of that shape is missing, or too small.
     #[inline]
     pub(super) fn has_outgrown(self, shape: Shape) -> bool {
@@ -171,27 +182,24 @@ impl Policy {
         }
     }
 
-    /// Whether it is worth counting the cached bytes for [`is_stale`](Self::is_stale).
-    #[inline]
-    pub(super) fn minds_cached_bytes(self) -> bool {
-        self.is_easy() && !self.is_roomy()
-    }
-
-    /// Whether to empty a cache that holds `cached` bytes. It also says when to ask again.
+    /// Whether to empty the whole cache. It also says when to ask again.
     ///
     /// Cached blocks part free runs, and new blocks would be fitted round them for good. So a heap
-    /// that is tight empties its cache now and then as it fills. An easy one does so only when it
-    /// goes on cutting blocks while most of its free memory is cached, and so of the wrong sizes.
+    /// that is tight empties its cache now and then as it fills.
     #[inline]
-    pub(super) fn is_stale(self, history: &mut History, cached: usize) -> bool {
+    pub(super) fn is_stale(self, history: &mut History) -> bool {
         // The heap allows a cache, so it is not full.
         let free = self.nominal_size().wrapping_sub(self.used);
-        history.until_review = free / (2 * FILL_STEPS);
+        history.until_review = free / REVIEW_STEPS;
         history.low_water = history.low_water.min(self.used);
         self.remember(history, self.used);
-        match self.is_easy() || self.is_roomy() {
-            true => cached > free / 4 * 3,
-            false => self.used - history.low_water > free / FILL_STEPS,
-        }
+        !self.is_easy() && !self.is_roomy() && self.used - history.low_water > free / FILL_STEPS
+    }
+
+    /// Whether to empty a stack that has not been used since the last review. Its class has gone out
+    /// of use while others are cut, and a few blocks are no loss.
+    #[inline]
+    pub(super) fn minds_idle(self, stack: &Stack<'_>) -> bool {
+        stack.len() >= 4 && stack.len() * stack.class().len() > self.free() / IDLE_PART
     }
 }

@@ -9,6 +9,9 @@ use crate::memory::{Advice, Block, Kind, Lost, Order, Unwiped};
 /// that changes its length and leaves the cache's care.
 const CHEAP_COPY: usize = 2 * SMALL_MAX;
 
+/// A block of up to this many bytes costs too little to copy to be given room to grow.
+const SHORT_COPY: usize = SMALL_MAX / 4;
+
 /// What has been found for a block that must grow.
 pub(crate) enum Second {
     /// It has its new size where it lies.
@@ -67,19 +70,8 @@ fn reallocate_slow(mut via: impl Access, mut block: Block, new: Layout) -> Tried
     if via.resize(&mut block, new, false)? {
         return Ok(block);
     }
-    // A block that grows by less than half could be copied at every step. So it moves to where it
-    // can grow by half, or if memory is short, by a sixteenth.
-    let (from, to) = (block.size(), new.size());
-    if !COMPACT && from > THRIFTY_MAX && (from..from + from / 2).contains(&to) {
-        let with = |room| {
-            via.allocate_with_room(Order {
-                room,
-                ..Order::new(new)
-            })
-        };
-        if let Some(second) = [to / 2, to / 16].into_iter().find_map(with) {
-            return Ok(via.move_block(block, second));
-        }
+    if !COMPACT && let Some(second) = better_place(&mut via, block.size(), new) {
+        return Ok(via.move_block(block, second));
     }
     let second = via.allocate_bounded(new).map(Some).or_else(|error| {
         cold();
@@ -92,6 +84,27 @@ fn reallocate_slow(mut via: impl Access, mut block: Block, new: Layout) -> Tried
         Some(second) => via.move_block(block, second),
         None => block,
     })
+}
+
+/// A place for a block of `size` that could not stay, if the usual request would not do for it.
+#[inline(always)]
+fn better_place(via: &mut impl Access, size: usize, new: Layout) -> Option<Block> {
+    let mut with = |room| {
+        via.allocate_with_room(Order {
+            room,
+            ..Order::new(new)
+        })
+    };
+    match new.size() {
+        // One that grows by less than half could be copied at every step. So it goes where it can
+        // grow by half, or if memory is short, by a sixteenth.
+        to if size > SHORT_COPY && (size..size + size / 2).contains(&to) => {
+            with(to / 2).or_else(|| with(to / 16))
+        }
+        // One that leaves most of its own chunk is worth asking a source for.
+        to if size >= HUGE && to < size => with(0),
+        _ => None,
+    }
 }
 
 impl<A: Advice> Arena<A> {

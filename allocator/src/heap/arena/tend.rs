@@ -2,7 +2,7 @@
 
 use super::Arena;
 use crate::base::*;
-use crate::memory::{Advice, Cache, History, Look};
+use crate::memory::{Advice, Cache, History, Look, Stack};
 
 /// The most blocks that one step takes out of the cache.
 const STEP_BLOCKS: usize = 1024;
@@ -51,19 +51,19 @@ impl<A: Advice> Arena<A> {
         }
     }
 
-    /// Takes a step of emptying the cache, if it has gone stale.
+    /// Takes a step of emptying the cache if it has gone stale, or else the stacks that lie idle.
     #[inline]
     fn review_cache(&mut self) {
         let policy = self.policy();
-        let cached = (policy.minds_cached_bytes()).then(|| self.cache.cached_bytes());
-        let is_stale = |history: &mut _| policy.is_stale(history, cached.unwrap_or(0));
-        if self.cache.history().is_some_and(is_stale) {
-            let is_done = self.empty_cache_step() || COMPACT;
-            match self.cache.history() {
-                Some(history) if is_done => history.low_water = policy.used,
-                Some(history) => history.until_review = 0,
-                None => {}
-            }
+        let is_stale = self.cache.history().is_some_and(|it| policy.is_stale(it));
+        let is_done = match is_stale {
+            true => self.empty_cache_step() || COMPACT,
+            false => COMPACT || self.empty_idle_step(),
+        };
+        match self.cache.history() {
+            Some(history) if !is_done => history.until_review = 0,
+            Some(history) if is_stale => history.low_water = policy.used,
+            _ => {}
         }
     }
 
@@ -83,32 +83,51 @@ impl<A: Advice> Arena<A> {
         stack.depth() == depth
     }
 
-    /// Gives back a bounded number of cached blocks, and the slots that they leave empty. Returns
-    /// whether that was all.
+    /// Gives back a bounded number of cached blocks. Returns whether that was all.
     #[cold]
     fn empty_cache_step(&mut self) -> bool {
         let mut left = STEP_BLOCKS;
-        for class in self.cache.classes() {
-            let len = if COMPACT {
-                class.exact_len()
-            } else {
-                class.len()
-            };
-            while let Some(block) = self.cache.pop_any(class) {
-                (!self.engine.release(block)).then(|| self.counters.strayed(1, len));
-                if !COMPACT {
-                    self.count_long(len, -1);
-                    // The pages of a long block take as long as many short blocks do.
-                    left = left.saturating_sub(1 + len / (4 * PAGE));
-                    if left == 0 {
-                        return false;
-                    }
+        (self.cache.classes()).all(|class| self.empty_stack(class, &mut left))
+    }
+
+    /// The same for the stacks that lie idle.
+    #[cold]
+    fn empty_idle_step(&mut self) -> bool {
+        let (policy, mut left) = (self.policy(), STEP_BLOCKS);
+        self.cache.classes().all(|class| {
+            let is_due = |mut stack: Stack<'_>| stack.is_idle() && policy.minds_idle(&stack);
+            if !self.cache.stack(class).is_some_and(is_due) || self.empty_stack(class, &mut left) {
+                return true;
+            }
+            // The next step is to find it idle again.
+            self.cache.stack(class).map(|mut stack| stack.is_idle());
+            false
+        })
+    }
+
+    /// Gives back the blocks of `class` while any work is `left`, and then its slots. Returns whether
+    /// it came that far.
+    #[inline(always)]
+    fn empty_stack(&mut self, class: SizeClass, left: &mut usize) -> bool {
+        let len = if COMPACT {
+            class.exact_len()
+        } else {
+            class.len()
+        };
+        while let Some(block) = self.cache.pop_any(class) {
+            (!self.engine.release(block)).then(|| self.counters.strayed(1, len));
+            if !COMPACT {
+                self.count_long(len, -1);
+                // The pages of a long block take as long as many short blocks do.
+                *left = left.saturating_sub(1 + len / (4 * PAGE));
+                if *left == 0 {
+                    return false;
                 }
             }
-            let stack = (!COMPACT).then(|| self.cache.stack(class)).flatten();
-            if let Some(slots) = stack.and_then(|mut stack| stack.set_depth(0, |_| None)) {
-                self.engine.release(slots);
-            }
+        }
+        let stack = (!COMPACT).then(|| self.cache.stack(class)).flatten();
+        if let Some(slots) = stack.and_then(|mut stack| stack.set_depth(0, |_| None)) {
+            self.engine.release(slots);
         }
         true
     }

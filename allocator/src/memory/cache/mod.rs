@@ -376,16 +376,6 @@ impl Cache {
         })
     }
 
-    /// The bytes of all its blocks.
-    pub(crate) fn cached_bytes(&self) -> usize {
-        let bytes = |class: SizeClass| {
-            let (ends, depth) = self.find(class)?;
-            // SAFETY: by *Stacked*, `top` is in the stack that `end` ends.
-            Some((depth - unsafe { (*ends).end.offset_from_unsigned((*ends).top) }) * class.len())
-        };
-        self.classes().filter_map(bytes).sum()
-    }
-
     /// The bytes of the table and of any loose slots.
     pub(crate) fn overhead(&self) -> usize {
         let loose = self.classes().filter(|_| !self.shape().is_fixed());

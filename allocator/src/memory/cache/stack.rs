@@ -15,7 +15,9 @@ const ALIGNED_DEPTH: usize = 32;
 pub(super) struct Tail {
     pub(super) depth: u16,
     /// The times that the stack has been found empty.
-    misses: u16,
+    misses: u8,
+    /// The low bits of its length at the last review.
+    seen: u8,
 }
 
 /// The stack of one class, borrowed from its cache.
@@ -80,13 +82,24 @@ impl Stack<'_> {
     /// Counts a miss, and returns how many a loose stack has had since it got its first slots.
     #[inline]
     pub(crate) fn missed(&mut self) -> usize {
-        if !self.is_loose || self.depth == 0 {
-            return 0;
-        }
+        self.tail().map_or(0, |tail| {
+            tail.misses = tail.misses.saturating_add(1);
+            tail.misses.into()
+        })
+    }
+
+    /// Whether a loose stack is as long as it was when this was last asked, and so most likely unused.
+    #[inline]
+    pub(crate) fn is_idle(&mut self) -> bool {
+        let len = self.len() as u8;
+        self.tail()
+            .is_some_and(|tail| mem::replace(&mut tail.seen, len) == len)
+    }
+
+    #[inline]
+    fn tail(&mut self) -> Option<&mut Tail> {
         // SAFETY: loose slots are followed by their tail, in their own block.
-        let tail = unsafe { &mut *self.ends.end.cast::<Tail>() };
-        tail.misses = tail.misses.saturating_add(1);
-        tail.misses.into()
+        (self.is_loose && self.depth > 0).then(|| unsafe { &mut *self.ends.end.cast() })
     }
 
     /// Moves a loose stack to `depth` slots, in the block that `allocate` gives for the layout that
