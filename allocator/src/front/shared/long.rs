@@ -22,7 +22,6 @@ pub(crate) fn allocate_long<H: Shared>(heap: &H, order: Order, insists: bool) ->
         Err(error) if insists => make_room(heap, order.layout, error, attempt),
         first => first,
     }?;
-    heap.count_allocation();
     let first = if order.is_zeroed {
         first.wipe()
     } else {
@@ -47,11 +46,10 @@ pub(crate) fn allocate_with_room<H: Shared>(heap: &H, order: Order) -> Option<Bl
         first => first.ok(),
     };
     report_findings(heap);
-    let first = first.inspect(|_| heap.count_allocation())?;
-    complete(heap, first.into(), order, false).ok()
+    complete(heap, first?.into(), order, false).ok()
 }
 
-/// Grows the first piece of `order` to its whole length.
+/// Grows the first piece of `order` to its whole length, and counts it.
 ///
 /// That fails if the platform refuses pages, or another long block has taken the room. The order is
 /// then placed again, to be cut at once.
@@ -67,14 +65,15 @@ fn complete<H: Shared>(heap: &H, mut block: Block, order: Order, insists: bool) 
             Ok(grown) if order.is_zeroed => grown.wipe(),
             Ok(grown) => grown.into(),
             Err(pieces) => {
-                pieces
-                    .into_iter()
-                    .for_each(|pieces| heap.free_block(pieces));
+                if let Some(pieces) = pieces.map(|pieces| trim(heap, pieces)) {
+                    with_owner(heap, pieces.addr(), |arena| arena.retract(pieces));
+                }
                 let in_pieces = false;
                 return allocate_long(heap, Order { in_pieces, ..order }, insists);
             }
         };
     }
+    heap.count_allocation();
     Ok(block)
 }
 
@@ -135,10 +134,10 @@ pub(crate) fn regrow<H: Shared>(
 ) -> Tried<Option<Block>> {
     let attempt = |arena: &mut Arena<H::Advice>, effort| arena.regrow(block, new, effort);
     let second = make_room(heap, new, error, attempt)?;
-    (!matches!(second, Second::Same)).then(|| heap.count_allocation());
     match second {
         Second::Fresh(first) => return complete(heap, first, Order::new(new), true).map(Some),
         Second::Widened(contents) if !COMPACT => {
+            heap.count_allocation();
             block.move_down(contents);
             while with_owner(heap, block.addr(), |arena| arena.narrow(block, new)) == Some(true) {}
         }

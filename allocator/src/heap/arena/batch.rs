@@ -43,9 +43,9 @@ impl<A: Advice> Arena<A> {
         }
         let policy = self.policy();
         if self.engine.has_slabs() {
-            self.engine.fill(stack, count, policy.allows_slab());
+            self.engine.fill(stack, count, policy.allows_slab(len));
         }
-        if stack.len() == 0 && !policy.allows_slab() && policy.allows_cache() {
+        if stack.len() == 0 && !policy.allows_slab(len) && policy.allows_cache() {
             let most = if policy.is_roomy() {
                 count
             } else {

@@ -81,6 +81,14 @@ impl<A: Advice> Arena<A> {
         self.engine.keep(was.end, rest);
     }
 
+    /// Frees a block that could not be completed, as if it had never been allocated.
+    pub(crate) fn retract(&mut self, block: Block) {
+        self.free_exact(block, false);
+        let counters = &mut self.counters;
+        counters.allocations = counters.allocations.wrapping_sub(1);
+        counters.deallocations = counters.deallocations.wrapping_sub(1);
+    }
+
     /// Frees the top piece of `block`, if it is a plain run that has more than that above `size`.
     /// Returns whether it did.
     pub(crate) fn shrink_a_piece(&mut self, block: &mut Block, size: usize) -> bool {

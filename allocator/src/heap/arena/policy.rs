@@ -5,7 +5,7 @@
 //! | under 512 granules, or over 7/8 full | runs alone |
 //! | from there up | a cache, with shallow stacks |
 //! | *easy*: at most 3/4 full | stacks as deep as their class has needed, and blocks cut in batches |
-//! | *roomy*: 8 MiB or more, and at most half full | padded blocks too; and up to a quarter full, new slabs |
+//! | *roomy*: 8 MiB or more, and at most half full | slabs and padded blocks too |
 //!
 //! A *thrifty* heap is one that gives pages or chunks back. Its idle memory has other uses, so its
 //! stacks stay shallow.
@@ -19,7 +19,9 @@ const FILL_STEPS: usize = 8;
 
 /// A heap reviews its cache each time that it has cut this part of its free bytes.
 const REVIEW_STEPS: usize = if COMPACT { 16 } else { 32 };
-const IDLE_PART: usize = 1024;
+
+/// Idle cached bytes that are too many in a heap of any size.
+const MAX_IDLE: usize = 4 << 20;
 
 /// A heap that has been tight is easy again once it has cut some 64 times its free bytes.
 const WARY_REVIEWS: u16 = 64 * REVIEW_STEPS as u16;
@@ -31,8 +33,9 @@ const FIRST_DEPTH: usize = 6;
 const MAX_BATCH: usize = 32;
 
 /// A program sets up for so many allocations, and keeps much of what it makes then. Blocks cached
-/// meanwhile would leave holes among those for good, so only the shortest are.
-const SET_UP: (u64, usize) = (1024, 4 * GRANULE);
+/// meanwhile would leave holes among those for good, so only those that are tiny beside
+/// the heap are.
+const SET_UP: u64 = 1024;
 
 /// All that the choices go by.
 #[derive(Clone, Copy)]
@@ -69,10 +72,11 @@ impl Policy {
         !COMPACT && size >= Shape::ROOMY_HEAP && self.used <= size / 2
     }
 
-    /// A slab's header and its tail waste a point or two, for as long as any of its blocks lives.
+    /// Whether to make a slab for blocks of `len`. Its header and its tail waste a point or two for
+    /// as long as any of them lives, and the shortest blocks gain the most for that.
     #[inline]
-    pub(super) fn allows_slab(self) -> bool {
-        self.is_roomy() && self.used <= self.nominal_size() / 4
+    pub(super) fn allows_slab(self, len: usize) -> bool {
+        self.is_roomy() && (len <= 8 * GRANULE || self.used <= self.nominal_size() / 4)
     }
 
     #[inline]
@@ -87,7 +91,7 @@ impl Policy {
 
     #[inline]
     fn is_setting_up(self) -> bool {
-        self.allocations < SET_UP.0 && !self.is_roomy()
+        self.allocations < SET_UP && !self.is_roomy()
     }
 
     /// Notes that the heap has had `used` bytes live.
@@ -147,7 +151,7 @@ impl Policy {
     #[inline]
     pub(super) fn deeper(self, shape: Shape, stack: &Stack<'_>) -> Option<usize> {
         let (class, depth) = (stack.class(), stack.depth());
-        if self.is_setting_up() && class.len() > SET_UP.1 {
+        if self.is_setting_up() && class.len() > self.size >> 14 {
             return None;
         }
         let next = if depth == 0 {
@@ -182,24 +186,27 @@ impl Policy {
         }
     }
 
-    /// Whether to empty the whole cache. It also says when to ask again.
+    /// Whether to empty the cache, of which `idle` bytes have not been used since the last review. It
+    /// also says when to ask again.
     ///
     /// Cached blocks part free runs, and new blocks would be fitted round them for good. So a heap
-    /// that is tight empties its cache now and then as it fills.
+    /// that is tight empties its cache now and then as it fills. An easy one does so only when the
+    /// program has turned to other sizes.
     #[inline]
-    pub(super) fn is_stale(self, history: &mut History) -> bool {
+    pub(super) fn is_stale(self, history: &mut History, idle: usize) -> bool {
         // The heap allows a cache, so it is not full.
         let free = self.nominal_size().wrapping_sub(self.used);
         history.until_review = free / REVIEW_STEPS;
         history.low_water = history.low_water.min(self.used);
         self.remember(history, self.used);
-        !self.is_easy() && !self.is_roomy() && self.used - history.low_water > free / FILL_STEPS
-    }
-
-    /// Whether to empty a stack that has not been used since the last review. Its class has gone out
-    /// of use while others are cut, and a few blocks are no loss.
-    #[inline]
-    pub(super) fn minds_idle(self, stack: &Stack<'_>) -> bool {
-        stack.len() >= 4 && stack.len() * stack.class().len() > self.free() / IDLE_PART
+        if !self.is_easy() && !self.is_roomy() {
+            return self.used - history.low_water > free / FILL_STEPS;
+        }
+        history.truce = match history.truce {
+            0 if idle > (free / 4).min(MAX_IDLE) => u8::MAX,
+            u8::MAX => u8::MAX,
+            truce => truce.saturating_sub(1),
+        };
+        history.truce == u8::MAX
     }
 }

@@ -10,8 +10,8 @@ const SPARSE_PERCENT: usize = 10;
 /// The sweeps of one decay, which then covers 512 MiB of dirty pages.
 const DECAY_STEPS: usize = (512 << 20) / PIECE;
 
-/// The most frees that count toward padding later blocks.
-const MAX_CREDIT: u16 = 256;
+/// A full stack that is less deep than this, in a heap with no slabs, sheds no batch.
+const SHEDDING_DEPTH: usize = 32;
 
 impl<A: Advice> Arena<A> {
     /// The slow path: frees a block that the cache did not take. Each choice is a jump.
@@ -49,7 +49,7 @@ impl<A: Advice> Arena<A> {
     #[inline(never)]
     fn note_uncached(&mut self, size: usize, was_full: bool) {
         if let Some(history) = self.cache.history() {
-            history.credit = (history.credit + 1).min(MAX_CREDIT);
+            history.credit = history.credit.saturating_add(1);
         }
         if let Some(class) = self.cache.medium_class(size).filter(|_| was_full) {
             self.deepen(class);
@@ -65,7 +65,7 @@ impl<A: Advice> Arena<A> {
         }
     }
 
-    /// Frees a block whose stack is full. That gets deeper, or else sheds a batch to the slabs.
+    /// Frees a block whose stack is full. That gets deeper, or else sheds a batch.
     #[inline(never)]
     fn overflow(&mut self, class: SizeClass, block: Block) {
         let (len, policy, shape) = (class.exact_len(), self.policy(), self.cache.shape());
@@ -75,7 +75,7 @@ impl<A: Advice> Arena<A> {
         };
         if policy.deeper(shape, &stack).is_some() {
             self.deepen(class);
-        } else if has_slabs {
+        } else if has_slabs || stack.depth() >= SHEDDING_DEPTH {
             let strays = self.engine.release_all(stack.drain(stack.slab_batch()));
             (strays > 0).then(|| self.counters.strayed(strays, len));
             self.shed_long();

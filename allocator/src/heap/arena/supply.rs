@@ -177,9 +177,9 @@ impl<A: Advice> Arena<A> {
         let has_slabs = is_empty && len <= SMALL_MAX && self.engine.has_slabs();
         if has_slabs {
             let count = stack.slab_batch();
-            self.engine.fill(&mut stack, count, policy.allows_slab());
+            self.engine.fill(&mut stack, count, policy.allows_slab(len));
         }
-        let is_met = has_slabs && (policy.allows_slab() || stack.len() > 0);
+        let is_met = has_slabs && (policy.allows_slab(len) || stack.len() > 0);
         if count > 1 && !is_met && effort.may_tend() {
             self.engine.cut_batch(&mut stack, count, layout.align());
             let left = &mut self.cache.history()?.until_review;

@@ -2,7 +2,7 @@
 
 use super::Arena;
 use crate::base::*;
-use crate::memory::{Advice, Cache, History, Look, Stack};
+use crate::memory::{Advice, Cache, History, Look};
 
 /// The most blocks that one step takes out of the cache.
 const STEP_BLOCKS: usize = 1024;
@@ -51,19 +51,24 @@ impl<A: Advice> Arena<A> {
         }
     }
 
-    /// Takes a step of emptying the cache if it has gone stale, or else the stacks that lie idle.
+    /// Takes a step of emptying the cache, if it has gone stale.
     #[inline]
     fn review_cache(&mut self) {
-        let policy = self.policy();
-        let is_stale = self.cache.history().is_some_and(|it| policy.is_stale(it));
-        let is_done = match is_stale {
-            true => self.empty_cache_step() || COMPACT,
-            false => COMPACT || self.empty_idle_step(),
-        };
-        match self.cache.history() {
-            Some(history) if !is_done => history.until_review = 0,
-            Some(history) if is_stale => history.low_water = policy.used,
-            _ => {}
+        let (policy, mut idle) = (self.policy(), 0);
+        for class in self.cache.classes().filter(|_| !COMPACT) {
+            idle += (self.cache.stack(class)).map_or(0, |mut stack| stack.idle_bytes());
+        }
+        if self
+            .cache
+            .history()
+            .is_some_and(|it| policy.is_stale(it, idle))
+        {
+            let is_done = self.empty_cache_step() || COMPACT;
+            match self.cache.history() {
+                Some(history) if is_done => history.emptied(policy.used),
+                Some(history) => history.until_review = 0,
+                None => {}
+            }
         }
     }
 
@@ -88,21 +93,6 @@ impl<A: Advice> Arena<A> {
     fn empty_cache_step(&mut self) -> bool {
         let mut left = STEP_BLOCKS;
         (self.cache.classes()).all(|class| self.empty_stack(class, &mut left))
-    }
-
-    /// The same for the stacks that lie idle.
-    #[cold]
-    fn empty_idle_step(&mut self) -> bool {
-        let (policy, mut left) = (self.policy(), STEP_BLOCKS);
-        self.cache.classes().all(|class| {
-            let is_due = |mut stack: Stack<'_>| stack.is_idle() && policy.minds_idle(&stack);
-            if !self.cache.stack(class).is_some_and(is_due) || self.empty_stack(class, &mut left) {
-                return true;
-            }
-            // The next step is to find it idle again.
-            self.cache.stack(class).map(|mut stack| stack.is_idle());
-            false
-        })
     }
 
     /// Gives back the blocks of `class` while any work is `left`, and then its slots. Returns whether

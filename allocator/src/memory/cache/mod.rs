@@ -44,7 +44,10 @@ pub(crate) struct History {
     /// Reviews that are to pass before the heap is taken to have memory to spare again.
     pub(crate) wariness: u16,
     /// Long blocks lately freed that the cache could not take, less those padded since.
-    pub(crate) credit: u16,
+    pub(crate) credit: u8,
+    /// Reviews that are to pass before idle stacks are emptied again: the most while that goes on.
+    /// Blocks that were wanted after all are then not cut again and again.
+    pub(crate) truce: u8,
     /// Bytes of the cached blocks that are too long for a CPU's cache.
     pub(crate) long_bytes: usize,
     /// A bit for the classes that have missed, which share them in turn.
@@ -52,6 +55,15 @@ pub(crate) struct History {
 }
 
 impl History {
+    /// Notes that the stacks have been emptied, with `used` bytes live.
+    #[inline]
+    pub(crate) fn emptied(&mut self, used: usize) {
+        self.low_water = used;
+        if !COMPACT {
+            self.truce = self.truce.min(u8::MAX - 1);
+        }
+    }
+
     /// Notes a miss of `class`, and returns whether it may have had one before.
     #[inline]
     pub(crate) fn has_missed(&mut self, class: SizeClass) -> bool {
@@ -86,6 +98,7 @@ impl Header {
                 low_water: usize::MAX,
                 wariness: 0,
                 credit: 0,
+                truce: 0,
                 long_bytes: 0,
                 missed: 0,
             },

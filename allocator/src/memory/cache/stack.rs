@@ -88,12 +88,13 @@ impl Stack<'_> {
         })
     }
 
-    /// Whether a loose stack is as long as it was when this was last asked, and so most likely unused.
+    /// The bytes of its blocks, if it is loose and as long as when this was last asked. Even a
+    /// short block keeps two free runs apart, so each counts as at least 16 granules.
     #[inline]
-    pub(crate) fn is_idle(&mut self) -> bool {
-        let len = self.len() as u8;
-        self.tail()
-            .is_some_and(|tail| mem::replace(&mut tail.seen, len) == len)
+    pub(crate) fn idle_bytes(&mut self) -> usize {
+        let len = self.len();
+        let is_same = |tail: &mut Tail| mem::replace(&mut tail.seen, len as u8) == len as u8;
+        usize::from(self.tail().is_some_and(is_same)) * len * self.class.len().max(16 * GRANULE)
     }
 
     #[inline]

@@ -10,11 +10,13 @@ mod tests;
 use core::ops::{Deref, DerefMut};
 
 pub(crate) use self::place::{Kind, Lost};
+use self::slab::SLAB;
 use super::block::{Batch, Block};
+use super::chunk::Chunk;
 use super::pages::Advice;
 use super::runs::Runs;
-use crate::base::SMALL_MAX;
-use crate::guard::Hooks;
+use crate::base::*;
+use crate::guard::{Guard, Hooks};
 
 /// It dereferences to its runs, for all that does not concern slabs.
 pub(crate) struct Engine<A: Advice> {
@@ -66,18 +68,54 @@ impl<A: Advice> Engine<A> {
     /// Frees `batch`, and returns how many of its blocks lay in no chunk, and so have leaked.
     #[inline(never)]
     pub(crate) fn release_all(&mut self, mut batch: Batch<'_>) -> usize {
-        let mut strays = 0;
-        while let Some(first) = batch.starts.first() {
-            let may_be_in_slab = self.has_slabs() && batch.class().len() <= SMALL_MAX;
-            let chunk = may_be_in_slab.then(|| self.chunks.find(first.addr().get()));
-            let chunk = chunk.flatten();
+        let (mut strays, len) = (0, batch.class().len());
+        while let Some(first) = batch.starts.first().map(|start| start.addr().get()) {
+            let chunk = self
+                .chunks
+                .find(first)
+                .filter(|_| Guard::CACHES && len <= EXACT_MAX);
             // SAFETY: the batch owns the blocks, and those that are given leave it.
-            match chunk.map_or(0, |chunk| unsafe { self.give(chunk, batch.starts) }) {
+            let given = chunk.map_or(0, |chunk| unsafe {
+                match len <= SMALL_MAX && self.slab_at(chunk, first).is_some() {
+                    true => self.give(chunk, batch.starts),
+                    false => self.release_row(chunk, batch.starts, len),
+                }
+            });
+            match given {
                 0 => strays += usize::from(batch.pop().is_some_and(|it| !self.release(it))),
                 given => drop(batch.split_off(given)),
             }
         }
         strays
+    }
+
+    /// Frees as one run the first of `blocks`, and those after it for as long as each touches the ones
+    /// before. Returns how many. Blocks that were cut together often die together.
+    ///
+    /// # Safety
+    /// They must be unguarded blocks of `len` bytes, too short to be padded, that are unused from now
+    /// on. The first must be a plain run of `chunk`, which must be one of this heap's.
+    #[inline]
+    unsafe fn release_row(&mut self, chunk: Chunk, blocks: &[NonNull<u8>], len: usize) -> usize {
+        let mut starts = blocks.iter().map(|start| start.addr().get());
+        let Some(mut row) = starts.next().map(|start| start..start + len) else {
+            return 0;
+        };
+        let mut count = 1;
+        for start in starts {
+            match start {
+                _ if start == row.end => row.end += len,
+                // A slab begins with its header, but ends with a block.
+                _ if start + len == row.start && !row.start.is_multiple_of(SLAB) => {
+                    row.start = start
+                }
+                _ => break,
+            }
+            count += 1;
+        }
+        // SAFETY: each block touches a plain run of the chunk and is in no slab, so it is one too.
+        unsafe { self.runs.release(chunk, row) };
+        count
     }
 
     /// Frees `block`, and returns whether it was a live block of this heap.
