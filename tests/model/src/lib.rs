@@ -27,7 +27,7 @@ pub use self::region::{MAX_PAGE, Region};
 pub use self::seeds::for_seeds;
 pub use self::shadow::{Block, Shadow};
 pub use self::subject::Subject;
-pub use self::supplier::{Supplier, Terms, Trade};
+pub use self::supplier::{Resize, Supplier, Terms, Trade};
 pub use self::trial::trial;
 
 /// The bytes in a pointer.

@@ -21,6 +21,7 @@ const GUARD: usize = 256;
 /// Memory that must outlive the last use of the heap that it is given to.
 pub struct Region {
     allocation: (*mut u8, Layout),
+    is_lazy: bool,
     start: *mut u8,
     len: usize,
     capacity: usize,
@@ -32,23 +33,36 @@ unsafe impl Send for Region {}
 impl Region {
     /// `len` bytes, `offset` past a multiple of [`MAX_PAGE`], that can grow by `room`.
     pub fn new(offset: usize, len: usize, room: usize) -> Self {
+        Self::make(offset, len, room, false)
+    }
+
+    /// As [`new`](Self::new), but of zeros that get memory only where they are touched.
+    pub fn lazy(offset: usize, len: usize, room: usize) -> Self {
+        Self::make(offset, len, room, true)
+    }
+
+    fn make(offset: usize, len: usize, room: usize, is_lazy: bool) -> Self {
         let (offset, capacity) = (FRAME + offset % MAX_PAGE, len + room);
-        let layout = Layout::from_size_align(offset + capacity + GUARD, FRAME).unwrap();
-        // SAFETY: the layout is not empty, and has room for the region and both guards.
-        unsafe {
-            let base = alloc::alloc(layout);
-            assert!(!base.is_null(), "the host has no room for {layout:?}");
-            let start = base.add(offset);
-            noise::fill(start.sub(GUARD), GUARD, 0);
-            let mut region = Self {
-                allocation: (base, layout),
-                start,
-                len: 0,
-                capacity,
-            };
-            region.lengthen(len);
-            region
-        }
+        let slack = if is_lazy { FRAME } else { 0 };
+        let layout = Layout::from_size_align(slack + offset + capacity + GUARD, FRAME).unwrap();
+        let base = match is_lazy {
+            true => host::map(layout),
+            // SAFETY: the layout is not empty.
+            false => unsafe { alloc::alloc(layout) },
+        };
+        assert!(!base.is_null(), "the host has no room for {layout:?}");
+        let start = runheap::align_up(base, FRAME).wrapping_add(offset);
+        // SAFETY: the allocation has room for the lower guard.
+        unsafe { noise::fill(start.sub(GUARD), GUARD, 0) };
+        let mut region = Self {
+            allocation: (base, layout),
+            is_lazy,
+            start,
+            len: 0,
+            capacity,
+        };
+        region.lengthen(len);
+        region
     }
 
     /// Zeros the region, before a heap has it.
@@ -57,12 +71,31 @@ impl Region {
         unsafe { self.start.write_bytes(0, self.len) };
     }
 
-    /// Adds `by` bytes of garbage at the top.
+    /// Adds `by` bytes at the top: garbage, or zeros if the region is lazy.
     pub fn lengthen(&mut self, by: usize) {
         assert!(by <= self.room());
+        let top = self.start.wrapping_add(self.len);
         // SAFETY: the allocation has room for `capacity` bytes and a guard.
-        unsafe { noise::fill(self.start.add(self.len), by + GUARD, self.len) };
-        self.len += by;
+        unsafe {
+            match self.is_lazy {
+                true => top.write_bytes(0, GUARD),
+                false => noise::fill(top, by, self.len),
+            }
+        }
+        self.set_len(self.len + by);
+    }
+
+    /// Takes `by` bytes from the top, for good.
+    pub(crate) fn shorten(&mut self, by: usize) {
+        self.assert_guards();
+        self.set_len(self.len - by);
+        self.capacity = self.len;
+    }
+
+    fn set_len(&mut self, len: usize) {
+        self.len = len;
+        // SAFETY: the allocation has room for `capacity` bytes and a guard.
+        unsafe { noise::fill(self.start.add(len), GUARD, len) };
     }
 
     /// The bytes that it can still be lengthened by.
@@ -108,8 +141,12 @@ impl Drop for Region {
         }
         // After a failure, some pages may still be protected, and the host's allocator would fault.
         let (base, layout) = self.allocation;
+        if self.is_lazy {
+            // SAFETY: `make` mapped it.
+            return unsafe { host::unmap(base, layout) };
+        }
         host::set_access(base, layout.size(), FRAME, true);
-        // SAFETY: `new` allocated it.
+        // SAFETY: `make` allocated it.
         unsafe { alloc::dealloc(base, layout) };
     }
 }
