@@ -120,12 +120,8 @@ impl Shadow {
         self.blocks.iter().for_each(Block::assert_intact);
     }
 
-    /// The longest stretch between two blocks of `region`.
-    pub fn longest_gap(&self, region: Range<usize>) -> usize {
-        let blocks = self.ends.range(region);
-        let gaps = blocks.clone().zip(blocks.skip(1));
-        gaps.map(|((_, end), (start, _))| start - end)
-            .max()
-            .unwrap_or(0)
+    /// The addresses of each block that begins in `region`, from the lowest up.
+    pub(crate) fn blocks_in(&self, region: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        self.ends.range(region).map(|(&start, &end)| start..end)
     }
 }

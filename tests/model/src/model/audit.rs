@@ -4,11 +4,7 @@ use std::alloc::Layout;
 
 use super::Model;
 use crate::shadow::charge;
-use crate::{GRANULE, GUARDS, MIB, Platform, Region, Subject, Supplier, Trade, WORD};
-
-/// Below this size a heap has no slabs and pads no blocks, so the shadow knows all its free bytes.
-/// A checked heap never has either.
-const TRANSPARENT_BELOW: usize = 8 * MIB;
+use crate::{GRANULE, Platform, Region, Subject, Supplier, Trade, WORD};
 
 /// What a heap should have counted.
 #[derive(Default)]
@@ -144,7 +140,7 @@ impl<S: Subject> Model<S> {
     }
 
     /// Asserts that a request had a reason to fail.
-    pub(super) fn audit_failure(&self, layout: Layout) {
+    pub(super) fn audit_failure(&mut self, layout: Layout) {
         if self.was_refused() {
             return;
         }
@@ -160,17 +156,8 @@ impl<S: Subject> Model<S> {
                 self.was_denied() || hopeless,
                 "{layout:?} failed though the source would give"
             );
-        } else if runheap::CHECKED || self.stats.total_bytes < TRANSPARENT_BELOW {
-            let gaps = self
-                .regions()
-                .map(|region| self.shadow.longest_gap(region.addresses()));
-            // The guards of the blocks on both sides lie in a gap.
-            let gap = gaps.max().unwrap_or(0).saturating_sub(GUARDS);
-            // A search may pass over runs in the request's own bin, which is at most a doubling.
-            assert!(
-                gap / 2 < needed.saturating_add(GUARDS),
-                "{layout:?} failed with a gap of {gap} free"
-            );
+        } else {
+            self.assert_no_run_fits(layout);
         }
     }
 

@@ -1,6 +1,7 @@
 //! Applies each operation to a heap and to its shadow.
 
 mod audit;
+mod refusal;
 
 use std::alloc::Layout;
 use std::cell::RefCell;
@@ -8,7 +9,7 @@ use std::ptr::NonNull;
 use std::rc::Rc;
 
 use fastrand::Rng;
-use runheap::{Heap, RegionError, Stats};
+use runheap::{ChunkSource, Heap, RegionError, Stats};
 
 use self::audit::Counts;
 use crate::{GRANULE, Mix, Op, Platform, Region, Shadow, Subject, Supplier, Trade, Via};
@@ -168,7 +169,7 @@ impl<S: Subject> Model<S> {
     }
 
     /// Frees every block. Asserts that the largest block that ever fitted fits again, or that every
-    /// chunk goes back to its source.
+    /// chunk goes back to a source that takes any.
     pub fn finish(mut self, rng: &mut Rng) {
         while !self.shadow.is_empty() {
             self.apply(Op::Free {
@@ -193,7 +194,9 @@ impl<S: Subject> Model<S> {
             self.apply(Op::Free { block: 0 });
         }
         self.apply(Op::Purge);
-        assert_eq!(self.stats.source_chunks, 0);
+        if self.supplier.as_ref().is_none_or(Supplier::takes_back) {
+            assert_eq!(self.stats.source_chunks, 0);
+        }
     }
 
     fn allocate(&mut self, layout: Layout, via: Via) -> bool {
