@@ -1,10 +1,12 @@
 //! The model, over heaps of every shape.
 
+use std::convert::identity;
+
 use fastrand::Rng;
 use runheap::{Advice, Heap, LockedHeap, NoAdvice, PurgePolicy, Spin};
 use runheap_model::{
-    GUARDS, KIB, MAX_PAGE, MIB, Mix, Model, Op, Platform, Region, Subject, Supplier, Temper, Terms,
-    Via, for_seeds, log_uniform, trial,
+    GUARDS, KIB, MAX_PAGE, MIB, Mix, Model, Op, Platform, Region, Resize, Subject, Supplier,
+    Temper, Terms, Via, for_seeds, log_uniform, trial,
 };
 
 /// Fills a heap until requests have failed for a while, then nearly empties it.
@@ -285,6 +287,7 @@ fn sourced_heap_holds<A: Advice>(
     rng: &mut Rng,
     advise: impl Fn(&mut Rng) -> (A, Option<Platform>),
     lengthen_percent: u32,
+    adapt: fn(Supplier) -> Supplier,
 ) {
     let terms = Terms {
         refuse_percent: [0, 20, 60][rng.usize(..3)],
@@ -294,7 +297,7 @@ fn sourced_heap_holds<A: Advice>(
     };
     let build = |rng: &mut Rng| {
         let (advice, platform) = advise(rng);
-        let supplier = Supplier::new(terms, platform.clone(), rng.u64(..));
+        let supplier = adapt(Supplier::new(terms, platform.clone(), rng.u64(..)));
         // SAFETY: the source puts each grant under this advice.
         let heap = unsafe { LockedHeap::<Spin, _, _>::with_parts(advice, supplier.clone()) };
         heap.set_purge_policy(any_policy(rng));
@@ -315,12 +318,16 @@ fn sourced_heap_holds<A: Advice>(
 
 #[test]
 fn heaps_hold_over_a_source_that_refuses() {
-    for_seeds(12, |rng| sourced_heap_holds(rng, |_| (NoAdvice, None), 0));
+    for_seeds(12, |rng| {
+        sourced_heap_holds(rng, |_| (NoAdvice, None), 0, identity)
+    });
 }
 
 #[test]
 fn heaps_hold_over_a_source_that_lengthens_its_chunks() {
-    for_seeds(12, |rng| sourced_heap_holds(rng, |_| (NoAdvice, None), 80));
+    for_seeds(12, |rng| {
+        sourced_heap_holds(rng, |_| (NoAdvice, None), 80, identity)
+    });
 }
 
 #[test]
@@ -331,7 +338,152 @@ fn heaps_hold_over_a_source_and_hostile_advice_with_both_page_sizes() {
                 let platform = any_platform(rng, page_size * KIB);
                 (platform.clone(), Some(platform))
             };
-            sourced_heap_holds(rng, advise, lengthen_percent);
+            sourced_heap_holds(rng, advise, lengthen_percent, identity);
         }
+    });
+}
+
+#[test]
+fn heaps_hold_over_a_source_that_takes_nothing_back() {
+    for_seeds(3, |rng| {
+        for lengthen_percent in [0, 80] {
+            let keep = Supplier::taking_nothing_back;
+            sourced_heap_holds(rng, |_| (NoAdvice, None), lengthen_percent, keep);
+            let advise = |rng: &mut Rng| {
+                let platform = any_platform(rng, 4 * KIB);
+                (platform.clone(), Some(platform))
+            };
+            sourced_heap_holds(rng, advise, lengthen_percent, keep);
+        }
+    });
+}
+
+fn allocate(model: &mut Model<impl Subject>, rng: &mut Rng, size: usize) {
+    model.apply(Op::Allocate {
+        size,
+        align_log2: [0, 4, 12][rng.usize(..3)],
+        via: [Via::Allocate, Via::Zeroed][rng.usize(..2)],
+    });
+}
+
+/// Keeps a few blocks of up to `most` bytes, most of them over a third of that, and resizes them by
+/// steps and by leaps.
+fn juggle(model: &mut Model<impl Subject>, rng: &mut Rng, most: usize, steps: usize) {
+    for _ in 0..steps {
+        let (block, size) = (rng.usize(..4), rng.usize(most / 3..most));
+        match rng.u8(..10) {
+            _ if model.stats().live_blocks > 4 => model.apply(Op::Free { block }),
+            _ if model.stats().live_bytes < most / 3 => allocate(model, rng, size),
+            0 => allocate(model, rng, size),
+            1 => allocate(model, rng, size >> 9),
+            2 => model.apply(Op::Free { block }),
+            3 => model.apply([Op::Purge, Op::Decay][rng.usize(..2)]),
+            4..7 => model.apply(Op::Reallocate { block, size }),
+            _ => model.apply(Op::Nudge {
+                block,
+                by: (size / 16).cast_signed(),
+            }),
+        }
+    }
+}
+
+/// A shared heap with no memory yet, that grows from a supplier which `adapt` has had its way with.
+fn supplied<A: Advice>(
+    rng: &mut Rng,
+    (advice, platform): (A, Option<Platform>),
+    budget: usize,
+    adapt: impl Fn(Supplier) -> Supplier,
+) -> Model<LockedHeap<Spin, A, Supplier>> {
+    let terms = Terms {
+        refuse_percent: [0, 20][rng.usize(..2)],
+        generous_percent: 50,
+        // A supplier takes a grant that lengthens to be joined, which a long one need not be.
+        lengthen_percent: [0, 80][rng.usize(..2)] * u32::from(budget <= 4 * MIB),
+        budget,
+    };
+    let supplier = adapt(Supplier::new(terms, platform.clone(), rng.u64(..)));
+    // SAFETY: the source puts each grant under this advice.
+    let heap = unsafe { LockedHeap::with_parts(advice, supplier.clone()) };
+    Model::new(heap, platform).with_supplier(supplier)
+}
+
+#[test]
+fn long_blocks_hold_in_a_shared_heap_over_hostile_advice() {
+    for_seeds(8, |rng| {
+        let build = |rng: &mut Rng| {
+            let page_size = [4 * KIB, 16 * KIB][rng.usize(..2)];
+            let platform = any_platform(rng, page_size);
+            let heap = LockedHeap::<Spin, _>::with_advice(platform.clone());
+            heap.set_purge_policy(any_policy(rng));
+            Model::new(heap, Some(platform)).with_init(Region::new(rng.usize(..), 24 * MIB, 0))
+        };
+        trial(rng, build, |model, rng| juggle(model, rng, 13 * MIB, 50));
+    });
+}
+
+#[test]
+fn huge_blocks_hold_over_a_source_that_resizes_its_chunks() {
+    for_seeds(1, |rng| {
+        for resize in [Resize::Move, Resize::InPlace] {
+            let adapt = |supplier: Supplier| supplier.lazy().resizing(resize);
+            let build = |rng: &mut Rng| supplied(rng, (NoAdvice, None), 160 * MIB, adapt);
+            trial(rng, build, |model, rng| {
+                allocate(model, rng, 33 * MIB);
+                for size in [34, 48, 33].map(|mib| mib * MIB) {
+                    model.apply(Op::Reallocate { block: 0, size });
+                }
+                juggle(model, rng, 56 * MIB, 10);
+            });
+        }
+    });
+}
+
+/// Lengthens a few blocks by small steps, with other requests between.
+fn creep(model: &mut Model<impl Subject>, rng: &mut Rng) {
+    (0..4).for_each(|_| allocate(model, rng, 20 * KIB));
+    for _ in 0..250 {
+        model.apply(Op::Nudge {
+            block: rng.usize(..),
+            by: rng.isize(1..16 << 10),
+        });
+        if rng.u8(..8) == 0 {
+            model.run(rng, Mix::up_to(32 * KIB).allocating(50), 1);
+        }
+    }
+}
+
+#[test]
+fn heaps_hold_while_blocks_creep_up() {
+    for_seeds(4, |rng| {
+        let build = |rng: &mut Rng| Model::plain(rng.usize(..), rng.usize(MIB..3 * MIB), 0);
+        trial(rng, build, creep);
+        for adapt in [identity, Supplier::taking_nothing_back] {
+            let build = |rng: &mut Rng| {
+                let platform = any_platform(rng, 4 * KIB);
+                supplied(rng, (platform.clone(), Some(platform)), 4 * MIB, adapt)
+            };
+            trial(rng, build, creep);
+        }
+    });
+}
+
+#[test]
+fn heaps_hold_through_bursts_of_frees_of_up_to_8_kib() {
+    for_seeds(4, |rng| {
+        let build = |rng: &mut Rng| Model::plain(rng.usize(..), MIB << rng.u32(..3), 0);
+        trial(rng, build, |model, rng| {
+            for _ in 0..8 {
+                let size = [rng.usize(1..200), rng.usize(KIB..=8 * KIB)][rng.usize(..2)];
+                let count = (model.stats().total_bytes / 2 / size).min(400);
+                let op = Op::Allocate {
+                    size,
+                    align_log2: 3,
+                    via: Via::Allocate,
+                };
+                (0..count).for_each(|_| model.apply(op));
+                (1..count).for_each(|_| model.apply(Op::Free { block: 0 }));
+            }
+            breathe(model, rng, Mix::up_to(256 * KIB));
+        });
     });
 }
