@@ -4,6 +4,8 @@
 
 mod block;
 mod fork;
+#[cfg(target_pointer_width = "64")]
+mod huge;
 mod pages;
 mod process;
 mod requests;
