@@ -189,16 +189,18 @@ fn growth_copies_little_in_a_plain_heap_with_room() {
     });
 }
 
+/// A block's room is not reserved, so other blocks can use it up.
 #[test]
-fn growth_copies_little_though_far_more_is_allocated_between_its_steps() {
+fn copies_stay_linear_though_far_more_is_allocated_between_the_steps() {
     let pattern = Pattern {
         to: 512 * KIB,
         between: 3000,
         ..SMALL_STEPS
     };
     let copies = KINDS.map(|kind| pattern.copies_in(&Rig::sourced(kind, &lazy_supplier(AMPLE))));
+    let all_bytes = (1 + pattern.between / pattern.step) as f64;
     assert!(
-        copies.iter().all(|&it| it <= MOST_COPIES),
+        copies.iter().all(|&it| it <= 2.0 * all_bytes),
         "{KINDS:?} copy {copies:.1?}"
     );
 }
