@@ -29,7 +29,8 @@ pub(crate) const COMPACT: bool = cfg!(all(
 /// The most bytes of a block whose maps and pages a shared heap deals with in one hold.
 pub(crate) const PIECE: usize = 4 << 20;
 
-/// The shortest block that may have a chunk of its own.
+/// The least that a block with a chunk of its own is charged. Its size may be less: that can change
+/// within a granule with no word to the heap.
 pub(crate) const HUGE: usize = 32 << 20;
 
 /// The first granule of the run of a block that waits to be freed. Its words are atomic since a

@@ -209,7 +209,7 @@ impl<R: RawMutex, A: Advice, S: Source> Access for Resizing<'_, R, A, S> {
 
     #[inline(always)]
     fn allocate_bounded(&mut self, layout: Layout) -> Tried<Block> {
-        if is_long(layout.size()) {
+        if is_long(layout.size() | layout.align()) {
             self.unlock();
             return shared::allocate_long(self.0, Order::new(layout), false);
         }
@@ -275,7 +275,7 @@ unsafe impl<R: RawMutex, A: Advice, S: Source> Shared for LockedHeap<R, A, S> {
 
     #[inline]
     fn allocate_zeroed(&self, layout: Layout) -> Tried<Block> {
-        if is_long(layout.size()) {
+        if is_long(layout.size() | layout.align()) {
             return shared::allocate_long(self, Order::zeroed(layout), true);
         }
         let attempt = |arena: &mut Arena<A>, effort| arena.allocate_unwiped(layout, effort);

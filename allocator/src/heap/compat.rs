@@ -83,8 +83,8 @@ impl<A: Advice> Heap<A> {
     /// Lengthens the `init` region by the `by` bytes at [`top`](Self::top). They merge with the
     /// free bytes below them.
     ///
-    /// The region's maps move up each time, so bytes are held back until they are worth the move:
-    /// about one part in 16,000 of the region, or a granule.
+    /// A little of them goes to metadata. If `by` is [`region_size_for`](crate::region_size_for) a
+    /// layout, that layout then fits. Many calls take time in proportion to the bytes that they add.
     ///
     /// # Panics
     /// If the heap has no `init` region.

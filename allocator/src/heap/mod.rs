@@ -97,7 +97,7 @@ impl<A: Advice> Heap<A> {
     /// Allocates a block. A size of zero gets a real block, which must be freed like any other.
     ///
     /// # Errors
-    /// If there is no room even after cached blocks have gone back, or the platform refuses pages.
+    /// If no free run fits even after cached blocks have gone back, or the platform refuses pages.
     #[inline]
     pub fn allocate(&mut self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
         let result = self.arena.allocate(layout, Effort::Last);
@@ -137,8 +137,8 @@ impl<A: Advice> Heap<A> {
         Guard::report(self.arena.engine.take_finding());
     }
 
-    /// Changes a block's size, in place if it can, and keeps its contents up to the lesser size.
-    /// Shrinking never fails.
+    /// Changes a block's size, and keeps its contents up to the lesser size. It stays in place if it
+    /// can, unless it is short and a cached block is at hand. Shrinking never fails.
     ///
     /// # Errors
     /// As for [`allocate`](Self::allocate). The block is then unchanged, and still the caller's.
@@ -215,7 +215,8 @@ impl<A: Advice> Heap<A> {
     }
 
     /// A report on each chunk, from the lowest up, with its free runs counted on `scale`, which is
-    /// usually [`Scale::RUNS`]. Each takes time in proportion to the heap's free runs.
+    /// usually [`Scale::RUNS`]. Each takes time in proportion to the heap's free runs, or
+    /// to its own size if it is one of many.
     pub fn chunks(&self, scale: Scale) -> impl Iterator<Item = ChunkReport> {
         report::chunks(&self.arena, scale)
     }

@@ -67,12 +67,12 @@ pub unsafe trait ChunkSource {
         true
     }
 
-    /// Gives a grant another length, of at least `min_len`, or refuses and leaves it as it was. The
+    /// Gives a grant another length, `min_len` or a little more, or refuses and leaves it as it was. The
     /// heap asks this for a block of 32 MiB or more that has a chunk to itself, and copies the block
     /// if it is refused.
     ///
     /// The new bytes may lie elsewhere, but at the same offset in a page of 4 KiB. They must begin
-    /// with the old ones, as far as both go.
+    /// with the old ones, as far as both go. The [reserve](Self::reserve_bytes) is not for this call.
     ///
     /// # Safety
     /// `chunk` must be exactly one grant, none of whose pages is volatile. Unless this refuses,

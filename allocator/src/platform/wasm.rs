@@ -11,12 +11,8 @@ const WASM_PAGE: usize = 64 << 10;
 /// A source that grows a WebAssembly module's memory. That never shrinks, so the heap keeps and
 /// reuses all that it is given.
 ///
-/// ```
-/// use runheap::{LockedHeap, NoAdvice, Spin, WasmMemory};
-///
-/// #[global_allocator]
-/// static HEAP: LockedHeap<Spin, NoAdvice, WasmMemory> = LockedHeap::with_source(WasmMemory::new());
-/// ```
+/// `LockedHeap::with_source(WasmMemory::new())` makes a heap for `#[global_allocator]`, of the type
+/// `LockedHeap<Spin, NoAdvice, WasmMemory>`.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct WasmMemory;

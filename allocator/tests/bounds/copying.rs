@@ -204,3 +204,22 @@ fn copies_stay_linear_though_far_more_is_allocated_between_the_steps() {
         "{KINDS:?} copy {copies:.1?}"
     );
 }
+
+#[test]
+fn short_buffers_that_creep_ask_nothing_of_a_source_in_a_heap_that_was_once_tight() {
+    for kind in KINDS {
+        let (supplier, region) = (lazy_supplier(AMPLE), Region::lazy(0, 64 * MIB, 0));
+        // SAFETY: there is no advice.
+        let rig = unsafe { Rig::new(kind, None, Some(&supplier), Some(region)) };
+        let most = rig.take(52 * MIB);
+        let creep = || {
+            let (mut buffer, pin) = (rig.take(2000), rig.take(2000));
+            rig.resize(&mut buffer, 2900);
+            rig.free_all([buffer, pin]);
+        };
+        (0..300).for_each(|_| creep());
+        rig.free(most);
+        (0..300).for_each(|_| creep());
+        assert_eq!(supplier.trade().requests, 0, "{kind:?}");
+    }
+}

@@ -302,3 +302,45 @@ fn a_source_that_takes_nothing_back_gives_little_for_rising_sizes() {
         assert!(taken < 4 * 75, "{kind:?} took {taken} MiB");
     }
 }
+
+#[test]
+fn a_block_that_is_a_few_bytes_short_of_huge_keeps_its_chunk() {
+    for_each_heap(None, |rig, supplier| {
+        let mut block = rig.take(HUGE);
+        assert!(!rig.resize(&mut block, HUGE - 15));
+        assert_reports(rig, supplier, &block);
+        rig.free(block);
+        assert_eq!(supplier.trade().held_bytes, 0);
+    });
+}
+
+/// A source that wants a reserve.
+struct Reserving(Bare);
+
+// SAFETY: the supplier does the work.
+unsafe impl ChunkSource for Reserving {
+    fn grow(&self, min_len: usize, wanted_len: usize) -> Option<Grant> {
+        self.0.grow(min_len, wanted_len)
+    }
+
+    unsafe fn release(&self, chunk: NonNull<[u8]>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.release(chunk) }
+    }
+
+    fn caller(&self) -> usize {
+        self.0.caller()
+    }
+
+    fn reserve_bytes(&self) -> usize {
+        16 * KIB
+    }
+}
+
+#[test]
+fn a_source_has_its_reserve_though_the_first_block_is_huge() {
+    let source = Reserving(Bare(lazy_supplier(AMPLE)));
+    let rig = Rig::sourced(Kind::Locked, &source);
+    rig.take(HUGE);
+    assert_eq!(rig.stats().live_bytes, HUGE + 16 * KIB);
+}

@@ -1,11 +1,13 @@
 //! Work that is done in steps comes out right, whatever others do to the heap between them.
 
+use std::alloc::GlobalAlloc;
+
 use fastrand::Rng;
-use runheap::PurgePolicy;
-use runheap_model::{KIB, MIB, Platform, Resize, Temper, for_seeds, log_uniform};
+use runheap::{Heap, LockedHeap, PurgePolicy};
+use runheap_model::{KIB, MIB, Platform, Region, Resize, Temper, for_seeds, log_uniform};
 
 use crate::front::KINDS;
-use crate::meter::{interleave, measure};
+use crate::meter::{MeteredAdvice, MeteredLock, interleave, measure};
 use crate::rig::{AMPLE, Block, PAGE, Rig, layout, lazy_supplier};
 
 /// Another user of the heap.
@@ -222,4 +224,35 @@ fn the_last_search_finds_it_though_other_searches_run_between_its_steps() {
         assert_eq!(interleave(search, || rig.take(NEEDLE)).addr(), needle);
         rig.assert_sound();
     }
+}
+
+#[test]
+fn a_long_block_is_freed_whole_whatever_is_left_after_its_pieces() {
+    for kind in KINDS {
+        let rig = Rig::advised(kind, 64 * MIB);
+        rig.settle();
+        for rest in [16, 1040, 5000, 16 * KIB, 16 * KIB + 16] {
+            rig.free(rig.take(8 * MIB + rest));
+            assert_eq!((rig.stats().live_bytes, rig.check()), (0, Ok(())));
+        }
+    }
+}
+
+#[test]
+fn a_block_that_has_lost_pieces_has_shrunk_though_the_heap_is_replaced() {
+    let (region, long) = (Region::lazy(0, 64 * MIB, 0), layout(20 * MIB));
+    let heap = LockedHeap::<MeteredLock, _>::with_advice(MeteredAdvice);
+    // SAFETY: a lazy region is a private mapping, and outlives the heap.
+    unsafe { heap.add_region(region.start(), region.len()) }.unwrap();
+    let (block, mut replaced) = (heap.allocate(long).unwrap().as_ptr(), None);
+    let replace = || {
+        if replaced.is_none() && heap.used() < long.size() {
+            let empty = Heap::with_advice(MeteredAdvice);
+            replaced = Some(std::mem::replace(&mut *heap.lock(), empty));
+        }
+    };
+    // SAFETY: the block is live, with that layout.
+    let shrunk = interleave(replace, || unsafe { heap.realloc(block, long, MIB) });
+    assert_eq!(shrunk, block);
+    assert_eq!(replaced.unwrap().check(), Ok(()));
 }

@@ -33,6 +33,8 @@ pub(crate) fn allocate_long<H: Shared>(heap: &H, order: Order, insists: bool) ->
 /// Allocates a block that has room to grow, from any arena or else from the source.
 #[cold]
 pub(crate) fn allocate_with_room<H: Shared>(heap: &H, order: Order) -> Option<Block> {
+    heap.with_home(|arena| arena.policy().allows(order))
+        .then_some(())?;
     let mut attempt = |arena: &mut Arena<H::Advice>, effort| arena.begin(order, effort);
     let mut first = Err(AllocError::NoRoom);
     for index in (heap.home()..).take(H::ARENAS) {
@@ -81,7 +83,8 @@ fn complete<H: Shared>(heap: &H, mut block: Block, order: Order, insists: bool) 
 #[inline(always)]
 pub(crate) fn trim<H: Shared>(heap: &H, mut block: Block) -> Block {
     if H::Advice::IS_TAKEN && is_long(block.size()) {
-        trim_pieces(heap, &mut block, 0);
+        // What is left is too long for a CPU, which would take it to be as long as its class.
+        trim_pieces(heap, &mut block, THRIFTY_MAX);
     }
     block
 }
@@ -121,7 +124,8 @@ pub(crate) fn resize_long<H: Shared>(
     trim_pieces(heap, block, target.size());
     let resize = |arena: &mut Arena<_>| arena.resize(block, target, insist);
     let is_resized = with_owner(heap, addr, resize) == Some(Some(true)) && target == new;
-    is_resized || remap(heap, block, new).is_some()
+    // If the heap was replaced meanwhile, a block that has lost pieces just stays too long.
+    is_resized || block.size() < old.size() || remap(heap, block, new).is_some()
 }
 
 /// [`Access::regrow`](crate::heap::Access::regrow).
@@ -132,7 +136,15 @@ pub(crate) fn regrow<H: Shared>(
     new: Layout,
     error: AllocError,
 ) -> Tried<Option<Block>> {
-    let attempt = |arena: &mut Arena<H::Advice>, effort| arena.regrow(block, new, effort);
+    // Other threads' frees may purge the pages again, so the steps of getting them are counted.
+    let mut claims = 2 * (new.size() / PIECE + 2);
+    let attempt = |arena: &mut Arena<H::Advice>, effort| {
+        if effort == Effort::Utmost && claims > 0 && arena.claim_to_grow(block, new) {
+            claims -= 1;
+            return Err(AllocError::Busy);
+        }
+        arena.regrow(block, new, effort)
+    };
     let second = make_room(heap, new, error, attempt)?;
     match second {
         Second::Fresh(first) => return complete(heap, first, Order::new(new), true).map(Some),

@@ -10,6 +10,9 @@ use crate::platform::{ChunkSource, Grant};
 /// The least and the most that a heap would like to grow by. Between them, it grows by half.
 const GROWTH: (usize, usize) = (256 << 10, 64 << 20);
 
+/// The most that it would like in any case. A source may round that up, and it is still a chunk.
+const LONGEST_WISH: usize = isize::MAX as usize - (64 << 20);
+
 /// Runs `call`, unless the heap has no source, or this caller is inside it and may not enter twice.
 fn enter<T>(heap: &impl Shared, call: impl FnOnce(&dyn ChunkSource) -> T) -> Option<T> {
     let source = heap.source()?;
@@ -38,7 +41,9 @@ pub(super) fn grow<H: Shared, T: From<Unwiped>>(
     let wanted_len = match by_half.clamp(GROWTH.0, GROWTH.1).max(min_len) {
         _ if is_own => min_len,
         // A chunk that stays for good should serve a somewhat longer block too.
-        len if !source.takes_back() => len.max(min_len.saturating_add(min_len / 2)),
+        len if !source.takes_back() => {
+            len.max(min_len.saturating_add(min_len / 2).min(LONGEST_WISH))
+        }
         // Where there is one long block more will follow, and a part of one is of no use to them.
         len if min_len >= GROWTH.0 => len - len % min_len,
         len => len,
@@ -52,6 +57,11 @@ pub(super) fn grow<H: Shared, T: From<Unwiped>>(
         // The request is met under the same lock, so nobody else can take the room first. The
         // reserve comes before it, since it may spend what is left on a slab or a cache.
         let (reserve, tried) = heap.with_arena(home, |arena| {
+            let cut_reserve =
+                |it: &mut Arena<_>| reserve.and_then(|layout| it.allocate_exact(layout));
+            // A block's own chunk has no run for the reserve, so it is ordinary if no other has one.
+            let early = is_own.then(|| cut_reserve(arena)).flatten();
+            let is_own = is_own && early.is_some() == reserve.is_some();
             let (own, region) = if is_own {
                 (region, None)
             } else {
@@ -59,7 +69,7 @@ pub(super) fn grow<H: Shared, T: From<Unwiped>>(
             };
             let own = own.and_then(|region| arena.adopt(region, order.layout));
             let is_taken = region.is_some_and(|region| arena.engine.add(region).is_ok());
-            let reserve = reserve.and_then(|layout| arena.allocate_exact(layout));
+            let reserve = early.or_else(|| cut_reserve(arena));
             let tried = is_taken.then(|| attempt(arena, Effort::Untended));
             (reserve, own.map(|block| Ok(block.into())).or(tried))
         });
@@ -92,9 +102,9 @@ pub(super) fn remap(heap: &impl Shared, block: &mut Block, new: Layout) -> Optio
     enter(heap, |source| {
         let chunk = with_owner(heap, block.addr(), |arena| arena.disown(block))??;
         // SAFETY: the chunk is a whole grant, and its block is not in use. No page of it is idle.
-        let resized = rooms
-            .into_iter()
-            .find_map(|room| unsafe { source.resize(chunk, len_with(room)?) });
+        let resized = rooms.into_iter().find_map(|room| unsafe {
+            source.resize(chunk, len_with(room).filter(|&len| len <= LONGEST_WISH)?)
+        });
         let (bytes, layout) = resized.map_or((chunk, old), |bytes| (bytes, new));
         let grant = Grant::new(bytes.cast(), bytes.len());
         // SAFETY: by the source's contract, these bytes are now the grant.

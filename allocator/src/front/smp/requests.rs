@@ -117,7 +117,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Access for &SmpHeap<C, A, S> {
 
     #[inline(always)]
     fn allocate_bounded(&mut self, layout: Layout) -> Tried<Block> {
-        if is_long(layout.size()) {
+        if is_long(layout.size() | layout.align()) {
             return shared::allocate_long(*self, Order::new(layout), false);
         }
         (self.allocate_cached(layout)).map_or_else(|| self.work(|cpu| cpu.allocate(layout)), Ok)
@@ -204,7 +204,9 @@ unsafe impl<C: Cpus, A: Advice + Send, S: Source + Sync> Shared for SmpHeap<C, A
     fn allocate_zeroed(&self, layout: Layout) -> Tried<Block> {
         let block = match layout.size() {
             size if size < 2 * PAGE => Unwiped::whole(self.allocate_block(layout)?),
-            size if is_long(size) => return self.allocate_long(Order::zeroed(layout)),
+            size if is_long(size | layout.align()) => {
+                return self.allocate_long(Order::zeroed(rounded(layout)));
+            }
             _ => self.allocate_unwiped(rounded(layout))?,
         };
         Ok(block.wipe())

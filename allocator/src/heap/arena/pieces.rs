@@ -13,7 +13,7 @@ impl<A: Advice> Arena<A> {
     }
 
     /// The same for its volatile pages, before a last try that may have to take them all at once.
-    pub(super) fn claim_to_grow(&mut self, block: &Block, new: Layout) -> bool {
+    pub(crate) fn claim_to_grow(&mut self, block: &Block, new: Layout) -> bool {
         let claim = |it: &mut Self| {
             (it.engine.locate(block)).is_ok_and(|mut it| it.claim_a_piece(new.size()))
         };

@@ -12,7 +12,7 @@
 
 use crate::base::*;
 use crate::guard::{Guard, Hooks};
-use crate::memory::{History, Shape, Stack};
+use crate::memory::{History, Order, Shape, Stack};
 
 /// A tight heap empties its cache each time that it fills by this part of what is left.
 const FILL_STEPS: usize = 8;
@@ -116,11 +116,11 @@ impl Policy {
         Guard::CACHES && self.used < self.nominal_size() / 8 * 7
     }
 
-    /// Whether to leave room round a block of `size` that grows. A short one is not worth the holes
-    /// in a heap that is tight.
+    /// Whether to leave the room that `order` asks for. A short block is not worth the holes in a
+    /// heap that is tight.
     #[inline]
-    pub(super) fn allows_room(self, size: usize) -> bool {
-        size > THRIFTY_MAX || self.is_easy()
+    pub(crate) fn allows(self, order: Order) -> bool {
+        order.room == 0 || order.layout.size() > THRIFTY_MAX || !self.is_tight(self.used)
     }
 
     /// Whether a cache of that shape is missing, or too small.
@@ -163,7 +163,7 @@ impl Policy {
             (true, false) if self.is_easy() => Stack::DEEPEST,
             // What a thrifty heap holds in longer blocks has a limit of its own.
             (false, is_thrifty) if !is_thrifty || class.len() > THRIFTY_MAX => {
-                4 * shape.depth(class)
+                (self.nominal_size() >> 26).clamp(1, 4) * shape.depth(class)
             }
             _ => shape.depth(class),
         };
@@ -186,14 +186,14 @@ impl Policy {
         }
     }
 
-    /// Whether to empty the cache, of which `idle` bytes have not been used since the last review. It
-    /// also says when to ask again.
+    /// Whether to empty a cache of `cached` bytes, of which `idle` have not been used since the last
+    /// review. It also says when to ask again.
     ///
     /// Cached blocks part free runs, and new blocks would be fitted round them for good. So a heap
     /// that is tight empties its cache now and then as it fills. An easy one does so only when the
-    /// program has turned to other sizes.
+    /// program has turned to other sizes, or the runs are being used up.
     #[inline]
-    pub(super) fn is_stale(self, history: &mut History, idle: usize) -> bool {
+    pub(super) fn is_stale(self, history: &mut History, (cached, idle): (usize, usize)) -> bool {
         // The heap allows a cache, so it is not full.
         let free = self.nominal_size().wrapping_sub(self.used);
         history.until_review = free / REVIEW_STEPS;
@@ -202,7 +202,13 @@ impl Policy {
         if !self.is_easy() && !self.is_roomy() {
             return self.used - history.low_water > free / FILL_STEPS;
         }
+        let most = if self.is_roomy() {
+            free / 2
+        } else {
+            free / 4 * 3
+        };
         history.truce = match history.truce {
+            _ if cached > most => u8::MAX,
             0 if idle > (free / 4).min(MAX_IDLE) => u8::MAX,
             u8::MAX => u8::MAX,
             truce => truce.saturating_sub(1),

@@ -29,14 +29,19 @@ impl<A: Advice> Arena<A> {
     #[inline(never)]
     fn free_long(&mut self, block: Block) {
         let (size, policy) = (block.size(), self.policy());
-        let may_cache = policy.is_roomy() && !(policy.is_thrifty() && self.has_long_excess(size));
+        let is_limited = policy.is_thrifty() && size > THRIFTY_MAX;
+        let may_cache = policy.is_roomy() && !(is_limited && size > self.long_allowance());
         let Ok(mut place) = self.engine.locate(block) else {
             return;
         };
         self.counters.freed(1, charge(size));
         if may_cache {
             let Some(uncached) = place.cache_padded(&mut self.cache) else {
-                return self.count_long(size, 1);
+                // The longest blocks make way, as the same bytes then spare more misses.
+                self.count_long(size, 1);
+                return if is_limited {
+                    self.shed_long()
+                };
             };
             place = uncached;
         }

@@ -102,7 +102,7 @@ fn better_place(via: &mut impl Access, size: usize, new: Layout) -> Option<Block
             with(to / 2).or_else(|| with(to / 16))
         }
         // One that leaves most of its own chunk is worth asking a source for.
-        to if size >= HUGE && to < size => with(0),
+        to if charge(size) >= HUGE && to < size => with(0),
         _ => None,
     }
 }
@@ -140,9 +140,7 @@ impl<A: Advice> Arena<A> {
         if Guard::CACHES || self.engine.owns(it.addr()) {
             if effort.is_unbounded() {
                 self.drop_cache();
-            } else if self.prepare_to_grow(it, new)
-                || effort.is_final() && self.claim_to_grow(it, new)
-            {
+            } else if self.prepare_to_grow(it, new) {
                 return Err(AllocError::Busy);
             }
             if Self::resize(self, it, new, true) == Some(true) {
@@ -162,7 +160,7 @@ impl<A: Advice> Arena<A> {
                 return Ok(Second::Widened(contents));
             }
         }
-        match STEPWISE && new.size() > PIECE && effort != Effort::Last {
+        match STEPWISE && (new.size() | new.align()) > PIECE && effort != Effort::Last {
             true => self.begin(Order::new(new), effort).map(Second::from),
             false => self.allocate_slow(new, effort).map(Second::Fresh),
         }
@@ -188,6 +186,7 @@ impl<A: Advice> Access for &mut Arena<A> {
 
     #[inline(never)]
     fn allocate_with_room(&mut self, order: Order) -> Option<Block> {
+        self.policy().allows(order).then_some(())?;
         let order = Order {
             in_pieces: false,
             ..order

@@ -248,12 +248,6 @@ impl<A: Advice> Arena<A> {
     /// Allocates for `order`, in a shared heap perhaps only a first piece.
     pub(crate) fn begin(&mut self, order: Order, effort: Effort) -> Tried<Unwiped> {
         let may_pause = STEPWISE && (effort != Effort::Untended || order.layout.size() >= HUGE);
-        if order.room > 0
-            && !self.policy().allows_room(order.layout.size())
-            && effort != Effort::Untended
-        {
-            return Err(AllocError::NoRoom);
-        }
         self.engine.patrol(order.layout.size());
         match self.engine.cut_order(order, may_pause) {
             Ok(first) => Ok(self.counted_unwiped(first)),

@@ -8,7 +8,7 @@ use crate::memory::{Advice, Cache, History, Look};
 const STEP_BLOCKS: usize = 1024;
 
 /// The most that a thrifty heap caches in long blocks, in 128ths of its live bytes.
-const LONG_SHARE: usize = 64;
+const LONG_SHARE: usize = 96;
 
 impl<A: Advice> Arena<A> {
     /// Counts `len` bytes that are to be cut, and returns whether the cache is to be tended first.
@@ -54,14 +54,17 @@ impl<A: Advice> Arena<A> {
     /// Takes a step of emptying the cache, if it has gone stale.
     #[inline]
     fn review_cache(&mut self) {
-        let (policy, mut idle) = (self.policy(), 0);
+        let (policy, mut cached, mut idle) = (self.policy(), 0, 0);
         for class in self.cache.classes().filter(|_| !COMPACT) {
-            idle += (self.cache.stack(class)).map_or(0, |mut stack| stack.idle_bytes());
+            if let Some(mut stack) = self.cache.stack(class).filter(|it| it.depth() > 0) {
+                cached += stack.len() * class.len();
+                idle = stack.idle_bytes().saturating_add(idle);
+            }
         }
         if self
             .cache
             .history()
-            .is_some_and(|it| policy.is_stale(it, idle))
+            .is_some_and(|it| policy.is_stale(it, (cached, idle)))
         {
             let is_done = self.empty_cache_step() || COMPACT;
             match self.cache.history() {
@@ -155,35 +158,46 @@ impl<A: Advice> Arena<A> {
         }
     }
 
-    /// Whether a thrifty heap would hold too much in long cached blocks, with one more for `size`.
+    /// The bytes that a thrifty heap may hold in such blocks.
     #[inline(always)]
-    pub(super) fn has_long_excess(&mut self, size: usize) -> bool {
+    pub(super) fn long_allowance(&self) -> usize {
         let share = (self.engine.ledger()).map_or(LONG_SHARE, |it| it.cache_share(LONG_SHARE));
-        let most = (self.counters.live() / 128).wrapping_mul(share);
-        size > THRIFTY_MAX && (self.cache.history()).is_some_and(|it| it.long_bytes + size > most)
+        self.used() / 128 * share
+    }
+
+    #[inline(always)]
+    fn has_long_excess(&mut self) -> bool {
+        let allowance = self.long_allowance();
+        (self.cache.history()).is_some_and(|it| it.long_bytes > allowance)
     }
 
     /// Gives back a few of the longest cached blocks, if a thrifty heap holds too many.
-    #[inline]
+    #[inline(always)]
     pub(super) fn shed_long(&mut self) {
-        let is_due = |it: &mut Self| {
-            it.cache.history().is_some_and(|it| it.long_bytes > 0)
-                && it.has_long_excess(THRIFTY_MAX + 1)
-        };
-        let (mut classes, mut left) = (self.cache.classes().rev().peekable(), 8);
-        while left > 0 && is_due(self) {
-            let Some(&class) = classes.peek().filter(|class| class.len() > THRIFTY_MAX) else {
-                // The heap was not always thrifty, so the count was off.
-                return (self.cache.history().into_iter()).for_each(|it| it.long_bytes = 0);
-            };
-            match self.cache.pop_any(class) {
-                Some(block) => {
-                    self.engine.release(block);
-                    self.count_long(class.len(), -1);
-                    left -= 1;
+        if self.has_long_excess() {
+            self.shed_longest();
+        }
+    }
+
+    #[inline(never)]
+    fn shed_longest(&mut self) {
+        let mut left = 8;
+        for class in self
+            .cache
+            .classes()
+            .rev()
+            .take_while(|it| it.len() > THRIFTY_MAX)
+        {
+            while let Some(block) = self.cache.pop_any(class) {
+                self.engine.release(block);
+                self.count_long(class.len(), -1);
+                left -= 1;
+                if left == 0 || !self.has_long_excess() {
+                    return;
                 }
-                None => drop(classes.next()),
             }
         }
+        // The heap was not always thrifty, so the count was off.
+        (self.cache.history().into_iter()).for_each(|it| it.long_bytes = 0);
     }
 }

@@ -414,7 +414,7 @@ impl Chunk {
     /// Takes a step of [`PIECE`] bytes toward [`prepare`](Self::prepare), if more than that is
     /// left, and returns whether it did.
     pub(crate) fn prepare_a_piece(self, addr: usize, group: usize) -> bool {
-        let next = (self.ready_pages().end * PAGE).saturating_add(PIECE);
+        let next = (self.ready_pages().end + PIECE / PAGE).saturating_mul(PAGE);
         let is_far = !self.is_blank() && next < addr.min(self.limit());
         is_far.then(|| self.prepare(next, group));
         is_far
@@ -453,14 +453,20 @@ impl Chunk {
 
     /// Says whether the `pages` that are not yet ready hold only zeros, and whether their `maps` do
     /// and may stay so.
-    pub(in crate::memory) fn set_zeroed(self, pages: bool, maps: bool) {
+    ///
+    /// # Safety
+    /// What is said must be so.
+    pub(in crate::memory) unsafe fn set_zeroed(self, pages: bool, maps: bool) {
         let flags = u16::from(pages) * Header::ZEROED + u16::from(maps) * Header::BLANK;
         // SAFETY: by *Owned*, the header is ours to write.
         unsafe { (*self.header()).table = self.table_words() as u16 | flags };
     }
 
     /// Turns a chunk that was a block's own into one that is *Spent*.
-    pub(in crate::memory) fn spend(self) {
+    ///
+    /// # Safety
+    /// It must have been, and the caller must restore *Ready*.
+    pub(in crate::memory) unsafe fn spend(self) {
         debug_assert_eq!(self.origin(), Origin::Own);
         // SAFETY: by *Owned*, the header is ours to write. Both origins have a node.
         unsafe { (*self.header()).origin = Origin::Spent };

@@ -71,6 +71,7 @@ impl Chunk {
         let pages = super::last_page_for(addr, 1) + 1 - self.start.addr() / PAGE;
         // SAFETY: by *Owned* the header is ours. What is no longer ready is the end of one free run.
         unsafe { (*self.header()).ready = self.ready().min(pages) as u32 };
-        self.set_zeroed(false, false);
+        // SAFETY: this promises nothing.
+        unsafe { self.set_zeroed(false, false) };
     }
 }

@@ -72,7 +72,7 @@ impl<A: Advice, B: Borrow<Block>> Place<'_, A, B> {
             size if is_paddable(size) && unsafe { chunk.page(addr) }.contains(Page::PADDED) => {
                 Kind::Padded
             }
-            HUGE.. if chunk.origin() == Origin::Own => Kind::Own,
+            size if charge(size) >= HUGE && chunk.origin() == Origin::Own => Kind::Own,
             _ => Kind::Run,
         }
     }
@@ -209,7 +209,7 @@ impl<A: Advice> Place<'_, A, &mut Block> {
         let (start, fits) = (self.block.addr(), charge(size) <= self.capacity());
         if fits {
             // SAFETY: the chunk is the block's own, and it gives up what lies past its new size.
-            (size < HUGE)
+            (charge(size) < HUGE)
                 .then(|| unsafe { self.engine.spend(self.chunk, start..start + charge(size)) });
             self.block.size = size;
         }

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! A bin holds the runs of one step of length: one granule each up to 16, then eight steps to a
-//! doubling. The table stops at a 32nd of the heap, and its last bin holds all longer runs:
+//! doubling. The table stops at a 32nd of the heap or past its longest chunk, and its last bin holds all longer runs:
 //! there can be only a few of them, and a 1 KiB heap needs only two bins.
 //!
 //! The bookmark is where a search that has paused will go on. The least tables have none.

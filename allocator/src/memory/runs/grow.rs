@@ -180,7 +180,8 @@ impl<A: Advice> Runs<A> {
     /// # Safety
     /// The planned bytes must be the heap's alone, and have room for a table if it has none.
     unsafe fn create(&mut self, plan: Plan) {
-        // SAFETY: the caller's promise. The new chunk is one free run, all of it resident.
+        // SAFETY: the caller's promise. The new chunk is one free run, all of it resident, and if its
+        // bytes are zero, so are its maps.
         unsafe {
             let chunk = Chunk::create(plan);
             if !COMPACT {
@@ -242,9 +243,11 @@ impl<A: Advice> Runs<A> {
         let ready = chunk.ready_pages().end;
         let zero_page = zero_from.map(|from| from / PAGE);
         let zero_page = zero_page.filter(|&page| is_blank || page < ready + PIECE / PAGE);
-        chunk.set_zeroed(false, is_blank);
+        // SAFETY: maps that lie wholly in the new bytes are zero, where `slide` has not written.
+        unsafe { chunk.set_zeroed(false, is_blank) };
         chunk.prepare_through((ready - 1).max(zero_page.unwrap_or(0)) | (self.page_group() - 1));
-        chunk.set_zeroed(zero_page.is_some(), is_blank);
+        // SAFETY: likewise, and so are the pages past the one on which the new bytes begin.
+        unsafe { chunk.set_zeroed(zero_page.is_some(), is_blank) };
         // SAFETY: the bytes from `start` are free and in no bin, and the edge bit there is set.
         unsafe {
             chunk.flip(limit);

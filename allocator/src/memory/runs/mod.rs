@@ -195,7 +195,7 @@ impl<A: Advice> Runs<A> {
             // SAFETY: the run is in the bins, so it lies in a chunk.
             let chunk = unsafe { runs.chunks.of(run.start) };
             // Pages that were never used are resident, so there is no need to go on past the first.
-            let unused = (chunk.ready_pages().end + runs.page_group()) * PAGE;
+            let unused = (chunk.ready_pages().end + runs.page_group()).saturating_mul(PAGE);
             let to_unused = unused
                 .saturating_sub(run.start + fit.gap)
                 .saturating_add(layout.align());

@@ -14,7 +14,7 @@ use crate::memory::pages::Advice;
 /// Whether a block of `layout` can have a chunk of its own. One that moves keeps its alignment only
 /// up to a page.
 pub(crate) fn is_huge(layout: Layout) -> bool {
-    STEPWISE && layout.size() >= HUGE && layout.align() <= PAGE
+    STEPWISE && charge(layout.size()) >= HUGE && layout.align() <= PAGE
 }
 
 impl<A: Advice> Runs<A> {
@@ -72,7 +72,8 @@ impl<A: Advice> Runs<A> {
         } else {
             kept.end
         }..chunk.limit();
-        chunk.spend();
+        // SAFETY: the caller's promise. What is not ready becomes the end of the top run below.
+        unsafe { chunk.spend() };
         chunk.prepare(tail.start, self.page_group());
         // SAFETY: the chunk has room for any table. The bytes on both sides of what is kept are
         // unused, have no edges, and are resident; those past the ready pages end the top run.
