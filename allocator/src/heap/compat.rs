@@ -84,7 +84,10 @@ impl<A: Advice> Heap<A> {
     /// free bytes below them.
     ///
     /// A little of them goes to metadata. If `by` is [`region_size_for`](crate::region_size_for) a
-    /// layout, that layout then fits. Many calls take time in proportion to the bytes that they add.
+    /// layout, that layout then fits.
+    ///
+    /// All calls together take time in proportion to the bytes that they add. Now and then one moves
+    /// the region's maps, which are a 124th of the part that has been used.
     ///
     /// # Panics
     /// If the heap has no `init` region.

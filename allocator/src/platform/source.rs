@@ -28,7 +28,8 @@ impl Grant {
     }
 
     /// Says that the bytes may be joined to an earlier grant that ends where they begin. One block
-    /// can then span both, and both go back together.
+    /// can then span both, and both go back together. They are not joined if more than about 16 MiB
+    /// of the earlier one is in use, or 2,000 times the new one's length.
     #[must_use]
     pub const fn lengthening(mut self) -> Self {
         self.lengthens = true;
@@ -50,8 +51,9 @@ impl Grant {
 /// - What [`resize`](Self::resize) returns must be as it says, and takes the place of the grant.
 /// - No method may unwind.
 pub unsafe trait ChunkSource {
-    /// Hands out at least `min_len` bytes, or refuses. The heap would like `wanted_len`, which
-    /// grows with it, so that it need not ask often.
+    /// Hands out at least `min_len` bytes, or refuses. The heap would like `wanted_len`, so that
+    /// it need not ask often: about half of what it has. From a source that takes nothing back it
+    /// would also like half as much again as it needs, which one that lengthens its grants may ignore.
     fn grow(&self, min_len: usize, wanted_len: usize) -> Option<Grant>;
 
     /// Takes back one grant, or several that were joined. In a heap that takes advice, some of the
@@ -61,15 +63,16 @@ pub unsafe trait ChunkSource {
     /// `chunk` must be exactly such bytes, and nothing may use them again.
     unsafe fn release(&self, chunk: NonNull<[u8]>);
 
-    /// Whether [`release`](Self::release) gives anything back. If not, the heap never calls it, and
-    /// keeps and reuses its empty chunks. The answer must always be the same.
+    /// Whether [`release`](Self::release) gives anything back, as it does by default. If not, the heap
+    /// never calls it, and keeps and reuses its empty chunks. Those serve far more requests if the
+    /// grants are [`lengthening`](Grant::lengthening). The answer must always be the same.
     fn takes_back(&self) -> bool {
         true
     }
 
     /// Gives a grant another length, `min_len` or a little more, or refuses and leaves it as it was. The
     /// heap asks this for a block of 32 MiB or more that has a chunk to itself, and copies the block
-    /// if it is refused.
+    /// if it is refused, as it is by default.
     ///
     /// The new bytes may lie elsewhere, but at the same offset in a page of 4 KiB. They must begin
     /// with the old ones, as far as both go. The [reserve](Self::reserve_bytes) is not for this call.

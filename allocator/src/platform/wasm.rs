@@ -8,6 +8,9 @@ use crate::base::*;
 /// Bytes in a page of linear memory.
 const WASM_PAGE: usize = 64 << 10;
 
+/// Memory is never given back and growing it is cheap, so no more than this is taken in advance.
+const MOST_WANTED: usize = 4 << 20;
+
 /// A source that grows a WebAssembly module's memory. That never shrinks, so the heap keeps and
 /// reuses all that it is given.
 ///
@@ -28,7 +31,8 @@ impl WasmMemory {
 // any of Rust's allocations, so a pointer with exposed provenance reaches all of them.
 unsafe impl ChunkSource for WasmMemory {
     fn grow(&self, min_len: usize, wanted_len: usize) -> Option<Grant> {
-        [wanted_len.max(min_len), min_len]
+        let wanted_len = wanted_len.min(MOST_WANTED).max(min_len);
+        [wanted_len - wanted_len % min_len.max(1), min_len]
             .into_iter()
             .find_map(|len| {
                 let len = len.checked_next_multiple_of(WASM_PAGE)?;
