@@ -67,7 +67,7 @@ fn a_heap_serves_all_its_bytes_after_bursts_of_frees() {
 }
 
 #[test]
-fn a_heap_with_advice_caches_long_blocks_up_to_three_quarters_of_its_live_bytes_as_those_fall() {
+fn a_heap_with_advice_caches_long_blocks_up_to_its_live_bytes_as_those_fall() {
     /// More than the cache's tables.
     const TABLES: usize = 32 * KIB;
     for_seeds(3, |rng| {
@@ -85,10 +85,7 @@ fn a_heap_with_advice_caches_long_blocks_up_to_three_quarters_of_its_live_bytes_
             let live = rig.stats().live_bytes;
             rig.free(block);
             let cached = cached_bytes(&rig);
-            assert!(
-                cached <= live / 4 * 3 + TABLES,
-                "{cached} cached for {live} live"
-            );
+            assert!(cached <= live + TABLES, "{cached} cached for {live} live");
         }
         rig.assert_sound();
     });

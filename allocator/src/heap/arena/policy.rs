@@ -178,9 +178,12 @@ impl Policy {
             true => (self.free() / 64).min(32 << 10),
             false => self.free() / 64,
         };
+        // Pages, and multiples of them, come in floods.
+        let is_flood = self.is_roomy() && len >= PAGE && len.is_power_of_two();
+        let earned = if is_flood { 2 * misses } else { misses / 2 };
         let most = (bytes >> len.ilog2()).clamp(1, MAX_BATCH);
         if self.is_easy() && !self.is_setting_up() {
-            (misses / 2).clamp(1, most)
+            earned.clamp(1, most)
         } else {
             1
         }

@@ -8,7 +8,7 @@ use crate::memory::{Advice, Cache, History, Look};
 const STEP_BLOCKS: usize = 1024;
 
 /// The most that a thrifty heap caches in long blocks, in 128ths of its live bytes.
-const LONG_SHARE: usize = 96;
+const LONG_SHARE: usize = 128;
 
 impl<A: Advice> Arena<A> {
     /// Counts `len` bytes that are to be cut, and returns whether the cache is to be tended first.
@@ -54,17 +54,11 @@ impl<A: Advice> Arena<A> {
     /// Takes a step of emptying the cache, if it has gone stale.
     #[inline]
     fn review_cache(&mut self) {
-        let (policy, mut cached, mut idle) = (self.policy(), 0, 0);
-        for class in self.cache.classes().filter(|_| !COMPACT) {
-            if let Some(mut stack) = self.cache.stack(class).filter(|it| it.depth() > 0) {
-                cached += stack.len() * class.len();
-                idle = stack.idle_bytes().saturating_add(idle);
-            }
-        }
+        let (policy, bytes) = (self.policy(), self.cache.review());
         if self
             .cache
             .history()
-            .is_some_and(|it| policy.is_stale(it, (cached, idle)))
+            .is_some_and(|it| policy.is_stale(it, bytes))
         {
             let is_done = self.empty_cache_step() || COMPACT;
             match self.cache.history() {

@@ -389,6 +389,22 @@ impl Cache {
         })
     }
 
+    /// The bytes of the blocks in loose stacks, and how many of them are [idle](Stack::idle_bytes).
+    #[inline]
+    pub(crate) fn review(&mut self) -> (usize, usize) {
+        let (shape, mut cached, mut idle) = (self.shape(), 0, 0usize);
+        for at in 0..shape.class_count() * usize::from(!shape.is_fixed()) {
+            // SAFETY: the table has the ends of so many classes.
+            if unsafe { self.0.add(at).as_ref() }.end != Ends::NO_SLOTS.end
+                && let Some(mut stack) = self.stack(shape.class_at(at))
+            {
+                cached += stack.len() * stack.class().len();
+                idle = idle.saturating_add(stack.idle_bytes());
+            }
+        }
+        (cached, idle)
+    }
+
     /// The bytes of the table and of any loose slots.
     pub(crate) fn overhead(&self) -> usize {
         let loose = self.classes().filter(|_| !self.shape().is_fixed());

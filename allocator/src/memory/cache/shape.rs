@@ -76,11 +76,17 @@ impl Shape {
     }
 
     pub(super) fn classes(self) -> impl DoubleEndedIterator<Item = SizeClass> {
-        let (exact, all) = (self.longest_exact / GRANULE, self.class_count());
-        (0..all).map(move |at| match COMPACT || at < exact {
+        (0..self.class_count()).map(move |at| self.class_at(at))
+    }
+
+    /// The class that has that place in the table.
+    #[inline(always)]
+    pub(super) fn class_at(self, at: usize) -> SizeClass {
+        let exact = self.longest_exact / GRANULE;
+        match COMPACT || at < exact {
             true => SizeClass::at(at),
             false => SizeClass::at(at - exact + EXACT_MAX / GRANULE),
-        })
+        }
     }
 
     #[inline]

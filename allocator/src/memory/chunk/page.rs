@@ -40,5 +40,11 @@ pub(crate) fn leading(pages: &[Page], mask: Page, wanted: Page) -> usize {
 
 /// How many of `pages` have `flag`.
 pub(crate) fn count(pages: &[Page], flag: Page) -> usize {
-    pages.iter().filter(|page| page.contains(flag)).count()
+    // Sums that fit a byte compile to far fewer wide operations.
+    let sum = |group: &[Page]| {
+        group.iter().fold(0u8, |sum, page| {
+            sum.wrapping_add(page.contains(flag).into())
+        })
+    };
+    pages.chunks(224).map(|group| usize::from(sum(group))).sum()
 }

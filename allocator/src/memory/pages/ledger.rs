@@ -82,7 +82,7 @@ impl Ledger {
     /// The share of its live bytes, up to `most` 128ths, that the heap may cache in long blocks.
     #[inline]
     pub(crate) fn cache_share(&self, most: usize) -> usize {
-        (8 * self.threshold.policy.dirty_percent).min(most)
+        (11 * self.threshold.policy.dirty_percent).min(most)
     }
 
     pub(super) fn active(&self) -> usize {
