@@ -94,6 +94,11 @@ impl Policy {
         self.allocations < SET_UP && !self.is_roomy()
     }
 
+    #[inline]
+    fn longest_in_set_up(self) -> usize {
+        self.size >> 14
+    }
+
     /// Notes that the heap has had `used` bytes live.
     #[inline]
     pub(super) fn remember(self, history: &mut History, used: usize) {
@@ -134,6 +139,7 @@ impl Policy {
     pub(super) fn wants_cache_for(self, len: usize) -> bool {
         let longest = match self.is_thrifty() {
             _ if COMPACT => usize::MAX,
+            _ if self.is_setting_up() && self.longest_in_set_up() < GRANULE => 0,
             true if self.is_roomy() => (self.used / 4).clamp(THRIFTY_MAX, MEDIUM_MAX),
             true => THRIFTY_MAX,
             false => MEDIUM_MAX,
@@ -151,7 +157,7 @@ impl Policy {
     #[inline]
     pub(super) fn deeper(self, shape: Shape, stack: &Stack<'_>) -> Option<usize> {
         let (class, depth) = (stack.class(), stack.depth());
-        if self.is_setting_up() && class.len() > self.size >> 14 {
+        if self.is_setting_up() && class.len() > self.longest_in_set_up() {
             return None;
         }
         let next = if depth == 0 {
