@@ -156,7 +156,7 @@ impl Stack<'_> {
     ///
     /// # Safety
     /// `supply` must write as many as it says, each fit for the class by *Stacked*.
-    #[inline]
+    #[inline(always)]
     pub(in crate::memory) unsafe fn fill(
         &mut self,
         count: usize,

@@ -33,16 +33,16 @@ pub(super) fn bins_for(total: usize) -> usize {
 }
 
 /// The most bins of a table that has no word for a bookmark.
-const UNMARKED_BINS: usize = if STEPWISE { 12 } else { MAX_BINS + BITS };
+const UNMARKED_BINS: usize = 12;
 
 /// Words in a table of `bins`.
 pub(super) const fn table_words(bins: usize) -> usize {
-    bins + bins.div_ceil(BITS) + (bins > UNMARKED_BINS) as usize
+    bins + bins.div_ceil(BITS) + (STEPWISE && bins > UNMARKED_BINS) as usize
 }
 
 /// Bins in a table of `words`.
 pub(super) const fn bins_in(words: usize) -> usize {
-    let words = words - (words > UNMARKED_BINS + 1) as usize;
+    let words = words - (STEPWISE && words > UNMARKED_BINS + 1) as usize;
     words - words.div_ceil(BITS + 1)
 }
 
@@ -140,7 +140,7 @@ impl Bins {
 
     /// Whether the table has a word for a bookmark.
     pub(super) fn can_bookmark(&self) -> bool {
-        self.count() > UNMARKED_BINS
+        STEPWISE && self.count() > UNMARKED_BINS
     }
 
     /// # Safety
