@@ -87,7 +87,7 @@ pub(super) fn grow<H: Shared, T: From<Unwiped>>(
 
 /// Gives `block` the layout `new`, if it has a chunk of its own and the source can resize that.
 /// One that grows gets half as much again, so that it need not come here at every step.
-pub(super) fn remap(heap: &impl Shared, block: &mut Block, new: Layout) -> Option<()> {
+pub(super) fn remap<H: Shared>(heap: &H, block: &mut Block, new: Layout) -> Option<()> {
     let old = with_size(new, block.size()).filter(|&old| is_huge(old) && is_huge(new))?;
     let rooms = [new.size() / 4 * usize::from(new.size() > old.size()), 0];
     let len_with = |room| {
@@ -100,7 +100,8 @@ pub(super) fn remap(heap: &impl Shared, block: &mut Block, new: Layout) -> Optio
         )
     };
     enter(heap, |source| {
-        let chunk = with_owner(heap, block.addr(), |arena| arena.disown(block))??;
+        let disown = |index| Some((index, heap.with_arena(index, |it| it.disown(block))?));
+        let (owner, chunk) = (0..H::ARENAS).find_map(disown)?;
         // SAFETY: the chunk is a whole grant, and its block is not in use. No page of it is idle.
         let resized = rooms.into_iter().find_map(|room| unsafe {
             source.resize(chunk, len_with(room).filter(|&len| len <= LONGEST_WISH)?)
@@ -110,7 +111,7 @@ pub(super) fn remap(heap: &impl Shared, block: &mut Block, new: Layout) -> Optio
         // SAFETY: by the source's contract, these bytes are now the grant.
         let region = unsafe { Region::granted(grant, true) };
         let has_moved = bytes.addr() != chunk.addr();
-        heap.with_home(|arena| arena.own_again(region, layout, has_moved));
+        heap.with_arena(owner, |arena| arena.own_again(region, layout, has_moved));
         has_moved.then(|| heap.count_allocation());
         // SAFETY: the offset in a page is the same, so the chunk's block lies as far into it as it
         // did, and has the old contents.

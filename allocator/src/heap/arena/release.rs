@@ -11,7 +11,7 @@ const SPARSE_PERCENT: usize = 10;
 const DECAY_STEPS: usize = (512 << 20) / PIECE;
 
 /// A full stack that is less deep than this, in a heap with no slabs, sheds no batch.
-const SHEDDING_DEPTH: usize = 32;
+const SHEDDING_DEPTH: usize = 8;
 
 impl<A: Advice> Arena<A> {
     /// The slow path: frees a block that the cache did not take. Each choice is a jump.

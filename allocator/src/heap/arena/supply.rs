@@ -85,9 +85,12 @@ impl<A: Advice> Arena<A> {
                 return Some(self.counted(block));
             }
         } else if !self.cache_needs_tending(charge(layout.size())) {
+            // A wary heap cuts no batches, so its stack could only have an aligned block further down.
+            let may_refill =
+                !self.cache.is_wary() || layout.align() > GRANULE || self.engine.has_slabs();
             return match self.cache.exact_class(layout.size()) {
-                Some(class) => self.supply_exact(class, layout, effort),
-                None => self.supply_from_run(layout, effort),
+                Some(class) if may_refill => self.supply_exact(class, layout, effort),
+                _ => self.supply_from_run(layout, effort),
             };
         }
         self.supply_any(layout, effort)

@@ -54,13 +54,18 @@ impl<A: Advice> Arena<A> {
     /// Takes a step of emptying the cache, if it has gone stale.
     #[inline]
     fn review_cache(&mut self) {
-        let (policy, bytes) = (self.policy(), self.cache.review());
+        let policy = self.policy();
+        let bytes = match policy.is_at_ease() {
+            true => self.cache.review(),
+            false => (0, 0),
+        };
         if self
             .cache
             .history()
             .is_some_and(|it| policy.is_stale(it, bytes))
         {
-            let is_done = self.empty_cache_step() || COMPACT;
+            // A wary heap is often here, and its stacks are shallow, so they keep their slots.
+            let is_done = self.empty_cache_step(policy.is_wary) || COMPACT;
             match self.cache.history() {
                 Some(history) if is_done => history.emptied(policy.used),
                 Some(history) => history.until_review = 0,
@@ -85,15 +90,22 @@ impl<A: Advice> Arena<A> {
         stack.depth() == depth
     }
 
-    /// Gives back a bounded number of cached blocks. Returns whether that was all.
+    /// Gives back a bounded number of cached blocks, and the slots that they leave empty unless it
+    /// `keeps_slots`. Returns whether that was all.
     #[cold]
-    fn empty_cache_step(&mut self) -> bool {
+    fn empty_cache_step(&mut self, keeps_slots: bool) -> bool {
         let mut left = STEP_BLOCKS;
-        (self.cache.classes()).all(|class| self.empty_stack(class, &mut left))
+        self.cache.classes().all(|class| {
+            let is_empty = self.empty_stack(class, &mut left);
+            let stack = (!COMPACT && is_empty && !keeps_slots).then(|| self.cache.stack(class));
+            if let Some(slots) = stack.flatten().and_then(|mut it| it.set_depth(0, |_| None)) {
+                self.engine.release(slots);
+            }
+            is_empty
+        })
     }
 
-    /// Gives back the blocks of `class` while any work is `left`, and then its slots. Returns whether
-    /// it came that far.
+    /// Gives back the blocks of `class` while any work is `left`, and returns whether that was all.
     #[inline(always)]
     fn empty_stack(&mut self, class: SizeClass, left: &mut usize) -> bool {
         let len = if COMPACT {
@@ -112,10 +124,6 @@ impl<A: Advice> Arena<A> {
                 }
             }
         }
-        let stack = (!COMPACT).then(|| self.cache.stack(class)).flatten();
-        if let Some(slots) = stack.and_then(|mut stack| stack.set_depth(0, |_| None)) {
-            self.engine.release(slots);
-        }
         true
     }
 
@@ -124,7 +132,7 @@ impl<A: Advice> Arena<A> {
     #[cold]
     #[inline(never)]
     pub(crate) fn drop_cache_step(&mut self) -> bool {
-        if !self.empty_cache_step() && !COMPACT {
+        if !self.empty_cache_step(false) && !COMPACT {
             self.cache.close();
             (self.cache.history().into_iter()).for_each(|it| it.until_review = 0);
             return false;
