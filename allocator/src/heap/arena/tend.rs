@@ -65,7 +65,7 @@ impl<A: Advice> Arena<A> {
             .is_some_and(|it| policy.is_stale(it, bytes))
         {
             // A wary heap is often here, and its stacks are shallow, so they keep their slots.
-            let is_done = self.empty_cache_step(policy.is_wary) || COMPACT;
+            let is_done = self.empty_cache_step(!COMPACT && policy.is_wary) || COMPACT;
             match self.cache.history() {
                 Some(history) if is_done => history.emptied(policy.used),
                 Some(history) => history.until_review = 0,
