@@ -68,7 +68,6 @@ impl<A: Advice> Arena<A> {
         Policy {
             size: self.engine.size(),
             used: self.counters.live(),
-            peak: self.counters.peak,
             is_wary: self.cache.is_wary(),
             allocations: self.counters.allocations,
             is_elastic: self.engine.is_elastic(),

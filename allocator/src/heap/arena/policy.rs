@@ -4,7 +4,7 @@
 //! |---|---|
 //! | under 512 granules, or over 7/8 full | runs alone |
 //! | from there up | a cache, with shallow stacks |
-//! | *easy*: at most 3/4 full, and not lately over 7/8 | stacks as deep as their class has needed, and blocks cut in batches |
+//! | *easy*: at most 3/4 full, now and lately | stacks as deep as their class has needed, and blocks cut in batches |
 //! | *roomy*: 8 MiB or more, and at most half full | slabs and padded blocks too |
 //!
 //! A *thrifty* heap is one that gives pages or chunks back. Its idle memory has other uses, so its
@@ -23,14 +23,11 @@ const REVIEW_STEPS: usize = if COMPACT { 16 } else { 32 };
 /// Idle cached bytes that are too many in a heap of any size.
 const MAX_IDLE: usize = 4 << 20;
 
-/// A heap that has been too full for a cache is easy again once it has cut some 64 times its free bytes.
+/// A heap that is wary is easy again once it has cut some 64 times its free bytes.
 const WARY_REVIEWS: u16 = 64 * REVIEW_STEPS as u16;
 
 /// The depth of a stack's first slots.
 const FIRST_DEPTH: usize = 6;
-
-/// The greatest depth in a heap that is easy now, but has been tight.
-const MODEST_DEPTH: usize = 510;
 
 /// The most blocks that are cut at once.
 const MAX_BATCH: usize = 32;
@@ -45,8 +42,8 @@ const SET_UP: u64 = 1024;
 pub(crate) struct Policy {
     pub(super) size: usize,
     pub(super) used: usize,
-    pub(super) peak: usize,
-    /// Whether the heap has lately been too full for a cache.
+    /// Whether the heap has lately been over 3/4 full. Blocks that are cached in a trough would
+    /// then be in the way of the long ones that it needs at its next peak.
     pub(super) is_wary: bool,
     pub(super) allocations: u64,
     /// Whether the heap can expect more chunks from a source.
@@ -113,7 +110,7 @@ impl Policy {
     #[inline]
     pub(super) fn remember(self, history: &mut History, used: usize) {
         if !COMPACT {
-            history.wariness = match used >= self.nominal_size() / 8 * 7 {
+            history.wariness = match self.is_tight(used) {
                 true => WARY_REVIEWS,
                 false => history.wariness.saturating_sub(1),
             };
@@ -176,7 +173,6 @@ impl Policy {
             2 * depth + 2
         };
         let most = match (class.is_exact(), self.is_thrifty()) {
-            (true, false) if self.is_easy() && self.is_tight(self.peak) => MODEST_DEPTH,
             (true, false) if self.is_easy() => Stack::DEEPEST,
             // What a thrifty heap holds in longer blocks has a limit of its own.
             (false, is_thrifty) if !is_thrifty || class.len() > THRIFTY_MAX => {
@@ -220,9 +216,7 @@ impl Policy {
         history.low_water = history.low_water.min(self.used);
         self.remember(history, self.used);
         if !self.is_at_ease() {
-            // One that has been here before, and no further, has found room for all that it needs.
-            let is_known = !COMPACT && !self.is_wary && self.used + free / FILL_STEPS < self.peak;
-            return self.used - history.low_water > free / FILL_STEPS && !is_known;
+            return self.used - history.low_water > free / FILL_STEPS;
         }
         let most = if self.is_roomy() {
             free / 2
