@@ -37,16 +37,31 @@ impl Deferred {
     }
 
     /// Takes all the blocks. Their alignment is no longer known.
-    pub(crate) fn take(&self) -> impl Iterator<Item = Block> + use<> {
-        let mut rest = self.0.swap(ptr::null_mut(), Acquire);
-        iter::from_fn(move || {
-            let first = NonNull::new(rest)?;
-            // SAFETY: `push` wrote the link before it released the block, and the swap made it ours.
-            unsafe {
-                rest = first.as_ref().next.load(Relaxed);
-                let size = first.as_ref().size.load(Relaxed);
-                Some(Block::new(first.cast::<u8>().add(Guard::LEAD), size))
-            }
-        })
+    pub(crate) fn take(&self) -> Taken {
+        Taken(self.0.swap(ptr::null_mut(), Acquire))
+    }
+}
+
+/// Sole owner of the blocks of a stack that has been taken.
+pub(crate) struct Taken(*mut Link);
+
+// SAFETY: as for the blocks themselves.
+unsafe impl Send for Taken {}
+
+impl Taken {
+    pub(super) const NONE: Self = Self(ptr::null_mut());
+}
+
+impl Iterator for Taken {
+    type Item = Block;
+
+    fn next(&mut self) -> Option<Block> {
+        let first = NonNull::new(self.0)?;
+        // SAFETY: `push` wrote the link before it released the block, and the swap made it ours.
+        unsafe {
+            self.0 = first.as_ref().next.load(Relaxed);
+            let size = first.as_ref().size.load(Relaxed);
+            Some(Block::new(first.cast::<u8>().add(Guard::LEAD), size))
+        }
     }
 }

@@ -28,6 +28,8 @@ pub(crate) mod deferred;
 pub(crate) mod purgeable;
 
 pub(crate) use self::block::{Batch, Block, Unwiped, with_size};
+#[cfg(target_has_atomic = "ptr")]
+pub(crate) use self::cache::of_cpu::{Adopted, Orphans};
 pub(crate) use self::cache::{Cache, History, Shape, Stack};
 pub(crate) use self::engine::{Engine, Kind, Lost};
 pub use self::pages::{Advice, PurgePolicy};

@@ -24,7 +24,8 @@ use crate::base::*;
 /// ```
 ///
 /// # Safety
-/// - A slot is shown to one heap only, ever, and to one call of `with_slot` at a time.
+/// - A slot is shown to one heap only, ever, and to one call of `with_slot` or `for_each_slot` at a
+///   time. Each call sees what the one before it wrote.
 /// - Masking does not stop an NMI or a page fault. So in those handlers either `with_slot` shows no
 ///   slot, or the kernel calls only the heap's `nowait` methods and `try_stats`, which ignore it.
 /// - No method may unwind, and none but `on_each_cpu` may use the heap.
@@ -44,6 +45,21 @@ pub unsafe trait Cpus: Sync {
         f();
     }
 
+    /// Runs `f` on the slot of each other CPU that can be kept out of `with_slot` for a moment, and
+    /// skips any that can't be in a bounded time. By default it skips them all.
+    ///
+    /// This is how the heap takes back the caches of idle CPUs: before a request fails, in `purge`,
+    /// and now and then for a CPU that can't get its part of the cache budget. So it is called outside
+    /// `with_slot`, but from wherever the heap is used: perhaps in a handler, with a spin lock held,
+    /// and on many CPUs at once. **Never wait without bound for a CPU that has interrupts masked.**
+    ///
+    /// `f` is a few instructions that take no lock, and may run on any CPU. It does no harm to
+    /// give it the caller's own slot. Either send each CPU an interrupt whose handler calls
+    /// `with_slot`, or keep a lock with each slot and try that.
+    fn for_each_slot(&self, f: &(dyn Fn(&CpuSlot) + Sync)) {
+        let _ = f;
+    }
+
     /// Called again and again, inside `with_slot` or `freeze`, while a lock is held elsewhere. A kernel
     /// answers TLB shootdowns here, since the holder may be waiting for one; a thread yields.
     fn relax(&self) {}
@@ -59,7 +75,7 @@ pub unsafe trait Cpus: Sync {
 pub struct CpuSlot(pub(crate) UnsafeCell<SlotRoom>);
 
 /// What the heap keeps in a slot is its own affair, so it also defines `CpuSlot::new`.
-pub(crate) type SlotRoom = MaybeUninit<(u64, [usize; 2], [u8; 5])>;
+pub(crate) type SlotRoom = MaybeUninit<(u64, [usize; 3], [u32; 3])>;
 
 // SAFETY: a slot has no public way in. The heap uses it only as `Cpus` allows: one call at a time.
 unsafe impl Sync for CpuSlot {}

@@ -29,9 +29,15 @@ impl<T> Lock<T> {
     /// Runs `f` on the value. It must be called inside [`Cpus::with_slot`], or it may deadlock.
     #[inline]
     pub(crate) fn with<R>(&self, cpus: &impl Cpus, f: impl FnOnce(&mut T) -> R) -> R {
-        self.acquire(cpus);
+        self.with_news(cpus, |value, _| f(value))
+    }
+
+    /// The same, and tells `f` whether it had to wait.
+    #[inline]
+    pub(crate) fn with_news<R>(&self, cpus: &impl Cpus, f: impl FnOnce(&mut T, bool) -> R) -> R {
+        let has_waited = self.acquire(cpus);
         // SAFETY: the lock was just acquired.
-        unsafe { self.use_and_release(f) }
+        unsafe { self.use_and_release(|value| f(value, has_waited)) }
     }
 
     /// Runs `f` on the value, unless the lock is held.
@@ -40,11 +46,15 @@ impl<T> Lock<T> {
         (!self.held.swap(true, Acquire)).then(|| unsafe { self.use_and_release(f) })
     }
 
+    /// Returns whether it had to wait.
     #[inline]
-    pub(crate) fn acquire(&self, cpus: &impl Cpus) {
+    pub(crate) fn acquire(&self, cpus: &impl Cpus) -> bool {
+        let mut has_waited = false;
         while self.held.swap(true, Acquire) {
             self.wait(cpus);
+            has_waited = true;
         }
+        has_waited
     }
 
     #[cold]

@@ -97,6 +97,13 @@ pub unsafe trait ChunkSource {
         false
     }
 
+    /// Whether a grant costs next to nothing, as addresses do whose pages come when they are touched.
+    /// CPUs that keep waiting for each other in an [`SmpHeap`](crate::SmpHeap) then each get chunks
+    /// of their own. Otherwise the source is asked only when no free memory will do.
+    fn is_plentiful(&self) -> bool {
+        false
+    }
+
     /// Bytes for the heap to set aside, once it has grown, for the requests that
     /// [`grow`](Self::grow) itself makes.
     fn reserve_bytes(&self) -> usize {
@@ -130,6 +137,10 @@ unsafe impl<T: ChunkSource + ?Sized> ChunkSource for &T {
 
     fn is_reentrant(&self) -> bool {
         (**self).is_reentrant()
+    }
+
+    fn is_plentiful(&self) -> bool {
+        (**self).is_plentiful()
     }
 
     fn reserve_bytes(&self) -> usize {

@@ -31,7 +31,7 @@ impl<'a> Block<'a> {
         )
     }
 
-    fn with(heap: AnyHeap<'a>, layout: Layout, zeroed: bool, byte: u8) -> Option<Self> {
+    pub(crate) fn with(heap: AnyHeap<'a>, layout: Layout, zeroed: bool, byte: u8) -> Option<Self> {
         // SAFETY: no test asks for zero bytes.
         let start = unsafe {
             if zeroed {

@@ -1,9 +1,12 @@
 //! The code that docs/smp.md shows for a kernel with its own SMP code, on a stand-in for one.
 
-use runheap::{CpuSlot, Cpus, SmpHeap};
+use std::alloc::Layout;
 
-use crate::blocks::swap_blocks;
-use crate::machine::{MIB, current as cpu_number};
+use runheap::{CpuSlot, Cpus, SmpHeap};
+use spinning_top::Spinlock;
+
+use crate::blocks::{Block, swap_blocks};
+use crate::machine::{MIB, as_cpu, current as cpu_number};
 
 /// A thread has no interrupts.
 fn without_interrupts<T>(f: impl FnOnce() -> T) -> T {
@@ -29,4 +32,44 @@ fn one_method_is_enough_even_for_more_cpus_than_slots() {
     unsafe { HEAP.add_region(region.as_mut_ptr(), region.len()) }.unwrap();
     assert_eq!(swap_blocks(&HEAP, 10, 1000, |_, _| ()), 0);
     HEAP.check().unwrap();
+}
+
+struct LockedCpus([Spinlock<CpuSlot>; 8]);
+
+// SAFETY: the slots belong to this value, and each is behind its lock.
+unsafe impl Cpus for LockedCpus {
+    fn with_slot<T>(&self, f: impl FnOnce(Option<&CpuSlot>) -> T) -> T {
+        without_interrupts(|| {
+            let slot = cpu_number().and_then(|cpu| self.0.get(cpu)?.try_lock());
+            f(slot.as_deref())
+        })
+    }
+
+    fn for_each_slot(&self, f: &(dyn Fn(&CpuSlot) + Sync)) {
+        without_interrupts(|| {
+            self.0
+                .iter()
+                .flat_map(Spinlock::try_lock)
+                .for_each(|it| f(&it))
+        });
+    }
+}
+
+#[test]
+fn a_lock_with_each_slot_lets_the_heap_take_idle_caches() {
+    let (heap, region) = (
+        SmpHeap::new(LockedCpus(Default::default())),
+        Vec::leak(vec![0; MIB]),
+    );
+    // SAFETY: the region is the heap's alone, for good.
+    unsafe { heap.add_region(region.as_mut_ptr(), region.len()) }.unwrap();
+    for cpu in 0..8 {
+        as_cpu(cpu, || {
+            drop(Vec::from_iter(
+                (16..1000).map(|size| Block::new(&heap, size)),
+            ))
+        });
+    }
+    assert!(runheap::CHECKED || heap.stats().largest_free_bytes < MIB / 64 * 63);
+    heap.allocate(Layout::new::<[u8; MIB / 64 * 63]>()).unwrap();
 }

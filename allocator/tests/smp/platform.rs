@@ -4,32 +4,37 @@ use std::alloc::{self, Layout};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ptr::NonNull;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use runheap::{ChunkSource, Contents, Grant, PageAdvice, Refused, SmpHeap};
 
-use crate::blocks::{Block, swap_blocks};
-use crate::machine::{MIB, MockCpus, as_cpu, current, is_masked};
+use crate::blocks::swap_blocks;
+use crate::machine::{MockCpus, current, is_masked};
 
 const PAGE: usize = 4096;
 const POISON: [u8; PAGE] = [0xa5; PAGE];
 
 /// Grants from the host's heap. It overwrites volatile pages, and checks that they stay so.
-struct Platform {
+pub(crate) struct Platform {
     most_bytes: usize,
+    pub(crate) is_plentiful: bool,
+    pub(crate) requests: AtomicUsize,
     grants: Mutex<BTreeMap<usize, usize>>,
     volatile: Mutex<BTreeSet<usize>>,
 }
 
 impl Platform {
-    fn new(most_bytes: usize) -> Self {
+    pub(crate) fn new(most_bytes: usize) -> Self {
         Self {
             most_bytes,
+            is_plentiful: false,
+            requests: AtomicUsize::new(0),
             grants: Mutex::default(),
             volatile: Mutex::default(),
         }
     }
 
-    fn granted_bytes(&self) -> usize {
+    pub(crate) fn granted_bytes(&self) -> usize {
         self.grants.lock().unwrap().values().sum()
     }
 }
@@ -47,6 +52,7 @@ fn pages(bytes: NonNull<[u8]>) -> impl Iterator<Item = *mut [u8; PAGE]> {
 unsafe impl ChunkSource for Platform {
     fn grow(&self, min_len: usize, wanted_len: usize) -> Option<Grant> {
         assert!(!is_masked(), "the source was called inside with_slot");
+        self.requests.fetch_add(1, Relaxed);
         let mut grants = self.grants.lock().unwrap();
         let room = self.most_bytes - grants.values().sum::<usize>();
         let lens = [wanted_len.max(min_len), min_len].map(|len| len.next_multiple_of(PAGE));
@@ -65,6 +71,10 @@ unsafe impl ChunkSource for Platform {
         pages(chunk).for_each(|page| _ = volatile.remove(&page.addr()));
         // SAFETY: `grow` allocated it with this layout.
         unsafe { alloc::dealloc(chunk.as_ptr().cast(), layout(chunk.len())) };
+    }
+
+    fn is_plentiful(&self) -> bool {
+        self.is_plentiful
     }
 
     fn caller(&self) -> usize {
@@ -99,7 +109,7 @@ unsafe impl PageAdvice for Platform {
 }
 
 #[test]
-fn a_heap_grows_for_each_cpu_and_gives_every_chunk_back() {
+fn a_heap_grows_for_many_cpus_and_gives_every_chunk_back() {
     let platform = Platform::new(usize::MAX);
     let heap = SmpHeap::with_source(MockCpus::with_calls(), &platform);
     assert_eq!(swap_blocks(&heap, 10, 5000, |_, _| ()), 0);
@@ -110,36 +120,11 @@ fn a_heap_grows_for_each_cpu_and_gives_every_chunk_back() {
 }
 
 #[test]
-fn a_cpu_uses_anothers_room_when_the_source_has_no_more() {
-    let platform = Platform::new(8 * MIB);
-    let heap = SmpHeap::with_source(MockCpus::with_calls(), &platform);
-    let mut blocks: Vec<_> = as_cpu(0, || {
-        std::iter::from_fn(|| Block::new(&heap, 20_000)).collect()
-    });
-    // Every other block stays, so that no chunk can go back to the source.
-    let mut keep = false;
-    blocks.retain(|_| {
-        keep = !keep;
-        keep
-    });
-    let more: Vec<_> = as_cpu(1, || {
-        blocks
-            .iter()
-            .skip(10)
-            .map(|_| Block::new(&heap, 20_000).unwrap())
-            .collect()
-    });
-    assert!(more.len() > 150);
-    drop((blocks, more));
-    heap.purge();
-    assert_eq!(platform.granted_bytes(), 0);
-}
-
-#[test]
 fn no_cpu_touches_a_page_that_another_has_made_volatile() {
     let platform = Platform::new(usize::MAX);
     // SAFETY: the source puts each grant under this advice.
-    let heap = unsafe { SmpHeap::with_parts(MockCpus::with_calls(), &platform, &platform) };
+    let heap =
+        unsafe { SmpHeap::with_parts(MockCpus::with_calls().and_drain(), &platform, &platform) };
     let failures = swap_blocks(&heap, 4, 5000, |cpu, step| match (cpu, step % 200) {
         (0, 0) => _ = heap.purge(),
         (_, 100) => _ = heap.decay(),

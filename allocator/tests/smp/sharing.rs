@@ -28,8 +28,8 @@ fn blocks_keep_their_contents_whichever_cpu_resizes_or_frees_them() {
 
 #[test]
 fn a_heap_that_keeps_running_out_stays_whole() {
-    for bytes in [16 << 10, 256 << 10] {
-        let machine = Machine::new(MockCpus::with_calls(), &[bytes]);
+    for bytes in [16 << 10, 256 << 10, 512 << 10] {
+        let machine = Machine::new(MockCpus::with_calls().and_drain(), &[bytes]);
         let failures = swap_blocks(&*machine, 4, 5000, |_, _| ());
         assert!(failures > 0);
         assert_eq!(machine.stats().failures, failures as u64);

@@ -11,7 +11,8 @@ use super::os;
 ///
 /// It governs private anonymous mappings, such as those of [`Mmap`](super::Mmap), and nothing
 /// else: not a `static`, and not shared memory. Linux gets `madvise(MADV_DONTNEED)`. Other systems
-/// treat that as a hint, so there a fresh mapping replaces the pages.
+/// treat that as a hint, and so may an emulator of Linux, which one trial finds out. There a fresh
+/// mapping replaces the pages.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Madvise;
 

@@ -1,6 +1,8 @@
 //! Threads, as tags see them.
 
 use core::cell::Cell;
+use core::ffi::c_void;
+use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -16,12 +18,13 @@ const WITHOUT: usize = usize::MAX - 1;
 /// A bit for each number that a thread has.
 static TAKEN: AtomicUsize = AtomicUsize::new(0);
 
-static EXIT: OnExit = OnExit::new(|| {
-    let number = NUMBER.replace(WITHOUT);
-    if number < WITHOUT {
-        TAKEN.fetch_and(!(1 << number), Release);
-    }
-});
+static EXIT: OnExit = OnExit::new(give_back);
+
+/// `bit` is the thread's bit of [`TAKEN`].
+extern "C" fn give_back(bit: *mut c_void) {
+    NUMBER.set(WITHOUT);
+    TAKEN.fetch_and(!bit.addr(), Release);
+}
 
 std::thread_local! {
     static SCOPE: Cell<usize> = const { Cell::new(0) };
@@ -66,12 +69,31 @@ unsafe impl Context for ThreadContext {
 /// Takes a number if this thread has not tried to.
 #[cold]
 fn without_number() -> Cpu {
-    if NUMBER.replace(WITHOUT) == UNASKED && EXIT.arm() {
-        let take_lowest = |taken: usize| Some(taken | taken.checked_add(1)?);
-        if let Ok(taken) = TAKEN.fetch_update(Acquire, Relaxed, take_lowest) {
-            NUMBER.set(taken.trailing_ones() as usize);
-            return Cpu::Exclusive(NUMBER.get());
+    let take_lowest = |taken: usize| Some(taken | taken.checked_add(1)?);
+    if NUMBER.replace(WITHOUT) == UNASKED
+        && let Ok(taken) = TAKEN.fetch_update(Acquire, Relaxed, take_lowest)
+    {
+        let number = taken.trailing_ones() as usize;
+        let bit = ptr::without_provenance_mut(1 << number);
+        // SAFETY: `give_back` is safe.
+        if NonNull::new(bit).is_some_and(|bit| unsafe { EXIT.arm(bit) }) {
+            NUMBER.set(number);
+            return Cpu::Exclusive(number);
         }
+        give_back(bit);
     }
     Cpu::Shared(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_goes_back_though_the_thread_locals_have_gone_first() {
+        let number = ThreadContext::cpu();
+        assert_eq!(TAKEN.load(Relaxed), 1 << number);
+        EXIT.fire_after(|| NUMBER.set(UNASKED));
+        assert_eq!(TAKEN.load(Relaxed), 0);
+    }
 }

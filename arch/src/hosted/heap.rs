@@ -1,113 +1,20 @@
 //! A Unix program's global allocator.
 
 use core::alloc::{GlobalAlloc, Layout};
-use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::ptr::NonNull;
 
 use runheap::{
-    ChunkReport, Corruption, CpuSlot, Cpus, Inspect, PageStretch, PurgePolicy, Scale, SmpHeap,
-    Stats, TryStats,
+    ChunkReport, Corruption, Inspect, PageStretch, PurgePolicy, Scale, SmpHeap, Stats, TryStats,
 };
 
-use super::exit::OnExit;
-use super::{Madvise, Mmap};
+use super::Madvise;
+use super::source::Addresses;
+use super::threads::{Threads, seated};
 
-/// Address space costs nothing until it is touched, and few chunks are quick to search.
-const MIN_GRANT: usize = if usize::BITS >= 64 {
-    256 << 20
-} else {
-    8 << 20
-};
+type Heap = SmpHeap<Threads, Madvise, Addresses>;
 
-static HEAP: SmpHeap<Threads, Madvise, Mmap> =
-    // SAFETY: `Mmap` grants the private pages that the advice is for.
-    unsafe { SmpHeap::with_parts(Threads, Madvise, Mmap::new().min_grant_bytes(MIN_GRANT)) };
-
-std::thread_local! {
-    /// It has no destructor, so it can still be reached from those of other thread-locals.
-    static SLOT: CpuSlot = const { CpuSlot::new() };
-}
-
-/// Threads as CPUs.
-struct Threads;
-
-// SAFETY: only `HEAP` has a `Threads`. A slot is its thread's own, and the heap does not call
-// `with_slot` inside itself. Signal handlers may not allocate, as with `malloc`.
-unsafe impl Cpus for Threads {
-    #[inline]
-    fn with_slot<T>(&self, f: impl FnOnce(Option<&CpuSlot>) -> T) -> T {
-        // SAFETY: a thread-local with no destructor stays where it is while its thread runs.
-        f(SLOT
-            .try_with(ptr::from_ref)
-            .ok()
-            .map(|slot| unsafe { &*slot }))
-    }
-
-    fn relax(&self) {
-        // The holder may have been preempted.
-        // SAFETY: the call has no preconditions.
-        unsafe { libc::sched_yield() };
-    }
-
-    fn slot_in_use(&self) {
-        set_up();
-        EXIT.arm();
-    }
-}
-
-/// Tells the heap that a thread is ending.
-static EXIT: OnExit = OnExit::new(|| HEAP.cpu_offline());
-
-/// The first call sets up `fork`, before any lock has been taken.
-fn set_up() {
-    // SAFETY: the handlers are functions of this program, and take no arguments.
-    EXIT.key(|| unsafe {
-        libc::pthread_atfork(
-            Some(before_fork),
-            Some(after_fork::<false>),
-            Some(after_fork::<true>),
-        );
-    });
-}
-
-/// Fork handlers nest in the order of their registration, and any that is older than the heap's runs
-/// while the heap is frozen. So this goes ahead of the program's constructors, whose priorities
-/// start at 101.
-#[cfg(target_os = "linux")]
-#[used]
-#[unsafe(link_section = ".init_array.00100")]
-static SET_UP_AT_LOAD: extern "C" fn() = {
-    extern "C" fn at_load() {
-        set_up();
-    }
-    at_load
-};
-
-std::thread_local! {
-    /// Threads that race to set up may each add the handlers, and only the outermost ones act.
-    static FORK_DEPTH: AtomicUsize = const { AtomicUsize::new(0) };
-}
-
-extern "C" fn before_fork() {
-    if FORK_DEPTH.with(|depth| depth.fetch_add(1, Acquire)) == 0 {
-        HEAP.freeze();
-    }
-}
-
-extern "C" fn after_fork<const IN_CHILD: bool>() {
-    if FORK_DEPTH.with(|depth| depth.fetch_sub(1, Release)) == 1 {
-        // SAFETY: `before_fork` froze the heap on this thread. A child has no other thread, and
-        // neither `Mmap` nor a hook forks.
-        unsafe {
-            if IN_CHILD {
-                HEAP.thaw_alone()
-            } else {
-                HEAP.thaw()
-            }
-        }
-    }
-}
+// SAFETY: `Addresses` grants the private pages that the advice is for.
+pub(super) static HEAP: Heap = unsafe { SmpHeap::with_parts(Threads, Madvise, Addresses) };
 
 /// runheap as a Unix program's allocator: an [`SmpHeap`] over `mmap` and `madvise`, with a cache
 /// for each thread.
@@ -128,8 +35,8 @@ extern "C" fn after_fork<const IN_CHILD: bool>() {
 /// thread ends, and thread-local destructors may allocate before and after that. The child of a
 /// `fork` may go on allocating. As with `malloc`, a signal handler may not.
 ///
-/// A thread whose very first heap call comes in the last round of its `pthread` key destructors may
-/// leak its cache, since the system runs no destructor that is set so late.
+/// A thread whose very first heap call comes in the last round of its `pthread` key destructors leaks
+/// 128 bytes, and its cache is as an idle thread's: the system runs no destructor that is set so late.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct HostedHeap(());
 
@@ -139,8 +46,8 @@ impl HostedHeap {
         Self(())
     }
 
-    /// Drains this thread's cache, and gives every idle page back to the system now. Returns the
-    /// bytes that went. Other threads drain their caches at their next free.
+    /// Drains every thread's cache, and gives every idle page back to the system now. Returns the
+    /// bytes that went. Off Linux, other threads drain their caches only at their next free.
     pub fn purge(&self) -> usize {
         heap().purge()
     }
@@ -220,9 +127,8 @@ impl TryStats for HostedHeap {
 }
 
 /// The heap, for a call that may be the first to take its locks.
-fn heap() -> &'static SmpHeap<Threads, Madvise, Mmap> {
-    set_up();
-    &HEAP
+fn heap() -> &'static Heap {
+    seated(|| &HEAP)
 }
 
 // SAFETY: every call goes to the one `SmpHeap`.
@@ -230,24 +136,24 @@ unsafe impl GlobalAlloc for HostedHeap {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        unsafe { HEAP.alloc(layout) }
+        seated(move || unsafe { HEAP.alloc(layout) })
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
-        unsafe { HEAP.alloc_zeroed(layout) }
+        unsafe { heap().alloc_zeroed(layout) }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
-        unsafe { HEAP.dealloc(block, layout) }
+        seated(move || unsafe { HEAP.dealloc(block, layout) })
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: the caller's promise.
-        unsafe { HEAP.realloc(block, layout, new_size) }
+        unsafe { heap().realloc(block, layout, new_size) }
     }
 }

@@ -3,9 +3,12 @@
 mod advice;
 mod context;
 mod exit;
+mod gate;
 mod heap;
 mod os;
+mod seats;
 mod source;
+mod threads;
 
 pub use self::advice::{Madvise, Mprotect};
 pub use self::context::ThreadContext;

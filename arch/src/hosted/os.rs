@@ -2,6 +2,8 @@
 
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::Relaxed;
 
 use runheap::Refused;
 
@@ -57,16 +59,61 @@ pub(super) unsafe fn protect(pages: NonNull<[u8]>, access: c_int) -> Result<(), 
 /// # Safety
 /// `pages` must be whole pages of a private anonymous mapping, whose contents nothing needs.
 pub(super) unsafe fn discard(pages: NonNull<[u8]>, access: c_int) -> Result<(), Refused> {
-    let (start, len) = (start(pages), pages.len());
+    let (start, len, is_advised) = (start(pages), pages.len(), advice_zeroes()?);
     // SAFETY: the caller's promise. Both calls change the contents of these pages and no others.
     succeeded(unsafe {
-        if cfg!(any(target_os = "linux", target_os = "android")) {
-            libc::madvise(start, len, libc::MADV_DONTNEED) == 0
-        } else {
-            // Elsewhere that advice is a hint: it neither frees at once nor gives zeros.
-            libc::mmap(start, len, access, PRIVATE | libc::MAP_FIXED, -1, 0) == start
+        match is_advised {
+            true => libc::madvise(start, len, libc::MADV_DONTNEED) == 0,
+            false => libc::mmap(start, len, access, PRIVATE | libc::MAP_FIXED, -1, 0) == start,
         }
     })
+}
+
+/// Whether `MADV_DONTNEED` frees pages at once, and leaves zeros. Only Linux promises that, and an
+/// emulator of it, such as qemu-user, may report success and do nothing. So it is tried, once.
+fn advice_zeroes() -> Result<bool, Refused> {
+    /// The answer plus one, or zero. A lock here could be inherited held through a `fork`.
+    static KNOWN: AtomicU8 =
+        AtomicU8::new(!cfg!(any(target_os = "linux", target_os = "android")) as u8);
+
+    if KNOWN.load(Relaxed) == 0 {
+        let page = NonNull::slice_from_raw_parts(map(page_size()).ok_or(Refused)?, page_size());
+        // SAFETY: the page is new, and is not used once it is unmapped.
+        let zeroes = unsafe {
+            page.cast::<u8>().write_volatile(1);
+            let advised =
+                succeeded(libc::madvise(start(page), page.len(), libc::MADV_DONTNEED) == 0);
+            let zeroes = advised.map(|()| page.cast::<u8>().read_volatile() == 0);
+            libc::munmap(start(page), page.len());
+            zeroes
+        };
+        // Under `mlockall` the advice is refused, which is no answer.
+        KNOWN.store(1 + u8::from(zeroes?), Relaxed);
+    }
+    Ok(KNOWN.load(Relaxed) == 2)
+}
+
+/// Has each running thread of the process execute a full fence. Only Linux can.
+pub(super) fn barrier() -> Result<(), Refused> {
+    #[cfg(target_os = "linux")]
+    {
+        let call = |command: c_int| {
+            // SAFETY: neither command touches memory.
+            succeeded(unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) } == 0)
+        };
+        call(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED).or_else(|Refused| {
+            call(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)?;
+            call(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+        })
+    }
+    #[cfg(not(target_os = "linux"))]
+    Err(Refused)
+}
+
+/// Lets another thread run.
+pub(super) fn give_way() {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::sched_yield() };
 }
 
 fn start(pages: NonNull<[u8]>) -> *mut c_void {

@@ -70,3 +70,40 @@ unsafe impl ChunkSource for Mmap {
         unsafe { libc::pthread_self() as usize }
     }
 }
+
+/// [`Mmap`], for the process's own heap.
+pub(super) struct Addresses;
+
+/// The least and the most to map at once, but for a block that needs more. Few chunks are quick to
+/// search, and a page costs nothing until it is touched. But `mlockall` touches them all, and
+/// `RLIMIT_DATA` counts them, so the heap starts small, and triples.
+const GRANTS: (usize, usize) = match usize::BITS {
+    64.. => (16 << 20, 256 << 20),
+    _ => (8 << 20, 8 << 20),
+};
+
+// SAFETY: `Mmap` does the work, and has no state.
+unsafe impl ChunkSource for Addresses {
+    fn grow(&self, min_len: usize, wanted_len: usize) -> Option<Grant> {
+        let ample = wanted_len.saturating_mul(if wanted_len > min_len { 4 } else { 1 });
+        (Mmap::new().min_grant_bytes(ample.clamp(GRANTS.0, GRANTS.1))).grow(min_len, wanted_len)
+    }
+
+    unsafe fn release(&self, chunk: NonNull<[u8]>) {
+        // SAFETY: the caller's promise.
+        unsafe { Mmap::new().release(chunk) }
+    }
+
+    unsafe fn resize(&self, chunk: NonNull<[u8]>, min_len: usize) -> Option<NonNull<[u8]>> {
+        // SAFETY: the caller's promise.
+        unsafe { Mmap::new().resize(chunk, min_len) }
+    }
+
+    fn caller(&self) -> usize {
+        Mmap::new().caller()
+    }
+
+    fn is_plentiful(&self) -> bool {
+        true
+    }
+}

@@ -6,6 +6,7 @@ mod block;
 mod fork;
 #[cfg(target_pointer_width = "64")]
 mod huge;
+mod idle;
 mod pages;
 mod process;
 mod requests;

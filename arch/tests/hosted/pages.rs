@@ -8,7 +8,7 @@ use runheap::{ChunkSource, LockedHeap, PageAdvice, PurgePolicy, Spin};
 use runheap_arch::hosted::{Madvise, Mmap, Mprotect};
 
 use crate::MIB;
-use crate::process::{alone, in_child, resident_bytes, status_bytes};
+use crate::process::{alone, in_child, limit, resident_bytes, status_bytes};
 
 fn heap<A: PageAdvice>(advice: A, min_grant: usize) -> LockedHeap<Spin, A, Mmap> {
     // SAFETY: `Mmap` grants the private pages that the advice is for.
@@ -34,15 +34,6 @@ fn fill_and_free(heap: &impl GlobalAlloc, len: usize, while_live: impl FnOnce())
         heap.dealloc(block, bytes(len));
         block
     }
-}
-
-fn limit(resource: impl Into<i64>, value: usize) {
-    let limit = libc::rlimit {
-        rlim_cur: value as _,
-        rlim_max: value as _,
-    };
-    // SAFETY: the pointer is to a whole `rlimit`.
-    assert_eq!(unsafe { libc::setrlimit(resource.into() as _, &limit) }, 0);
 }
 
 fn purged_pages_leave_and_come_back_zero(advice: impl PageAdvice) {

@@ -59,3 +59,12 @@ pub(crate) fn status_bytes(field: &str) -> usize {
     let kib = line.unwrap().trim_end_matches("kB").trim();
     kib.parse::<usize>().unwrap() << 10
 }
+
+pub(crate) fn limit(resource: impl Into<i64>, value: usize) {
+    let limit = libc::rlimit {
+        rlim_cur: value as _,
+        rlim_max: value as _,
+    };
+    // SAFETY: the pointer is to a whole `rlimit`.
+    assert_eq!(unsafe { libc::setrlimit(resource.into() as _, &limit) }, 0);
+}

@@ -108,6 +108,8 @@ fn impossible_requests_fail_and_harm_nothing() {
         const MOST: usize = isize::MAX as usize;
 
         let mut blocks = [24, 5 * KIB, 2 * MIB].map(|size| Block::new(size, 8, 1));
+        // The main thread's cache counts as live, until a failure or this takes it.
+        HEAP.purge();
         let before = HEAP.stats();
         let layouts = [
             (MOST, 1),

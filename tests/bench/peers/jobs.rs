@@ -2,6 +2,7 @@
 
 use std::{
     alloc::{self, GlobalAlloc, Layout},
+    cell::Cell,
     hint::{self, black_box},
     ops::Range,
     sync::atomic::{
@@ -11,6 +12,8 @@ use std::{
     thread,
     time::Instant,
 };
+
+use runheap::{CpuSlot, Cpus};
 
 use crate::{replay, script::Script};
 
@@ -56,6 +59,23 @@ impl Job<'_> {
     }
 }
 
+thread_local! {
+    /// This thread's place among those of a job, from one. The main thread has zero.
+    static NUMBER: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The threads of a job, as CPUs.
+#[derive(Default)]
+pub(crate) struct Threads([OwnLines<CpuSlot>; 3]);
+
+// SAFETY: the slots belong to this value, and threads that use a heap at once differ in number.
+unsafe impl Cpus for Threads {
+    #[inline(always)]
+    fn with_slot<T>(&self, f: impl FnOnce(Option<&CpuSlot>) -> T) -> T {
+        f(self.0.get(NUMBER.get()).map(|it| &it.0))
+    }
+}
+
 /// Runs `work` on new threads, and returns the span that covers all of theirs. Each gets its index,
 /// and a function to call once, which returns when all have called it.
 fn together(
@@ -70,6 +90,7 @@ fn together(
     let pinned = |index| {
         #[cfg(target_os = "linux")]
         pin(index);
+        NUMBER.set(index + 1);
         work(index, &ready)
     };
     thread::scope(|scope| {
@@ -116,6 +137,7 @@ fn wait_until(done: impl Fn() -> bool) {
 const BATCH: usize = 256;
 const RING_BATCHES: usize = 16;
 
+#[derive(Default)]
 #[repr(align(128))]
 struct OwnLines<T>(T);
 

@@ -5,8 +5,10 @@
 //! round each region are whole; and `check()` passes. A request may fail only for a reason.
 //! A [`trial`] that fails is shrunk to a few steps.
 //!
-//! The allocator's tests and the fuzz targets share it, and the mock machine in [`tags`].
+//! The allocator's tests and the fuzz targets share it, the mock machine in [`tags`], and the
+//! simulated [`cpus`], which the benchmark uses too.
 
+pub mod cpus;
 mod host;
 mod model;
 pub mod noise;

@@ -47,12 +47,15 @@ impl State {
 }
 
 /// Which CPUs' caches to drain.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reach {
     /// The caller's, if it has not allocated since it was last asked.
     Idle,
     /// The caller's now, and the others' when they next free.
     Here,
-    /// All that can be reached now.
+    /// The same, and now too those that can be taken with no help from their CPUs.
+    Around,
+    /// All that can be reached now, however long that takes.
     Everywhere,
 }
 
@@ -73,6 +76,16 @@ pub(crate) unsafe trait Shared: Sized {
     /// The number of the arena that the caller allocates from, which is the one that grows for it.
     fn home(&self) -> usize {
         0
+    }
+
+    /// Whether the caller would rather have its home grow than use another arena.
+    fn stays_home(&self) -> bool {
+        false
+    }
+
+    /// What a step of decay is to do with the spare chunk.
+    fn age_spare(&self) -> Spare {
+        Spare::Keep
     }
 
     fn with_arena<T>(&self, index: usize, f: impl FnOnce(&mut Arena<Self::Advice>) -> T) -> T;
@@ -151,7 +164,9 @@ unsafe impl<H: Shared + Sync> Owner for H {
 #[derive(Default)]
 #[must_use]
 pub(super) struct Chores {
-    has_surplus_chunk: bool,
+    pub(super) has_surplus_chunk: bool,
+    /// Whether other CPUs are to give up their caches, so that the caller can have one.
+    pub(super) is_starved: bool,
     finding: Option<Finding>,
 }
 
@@ -165,6 +180,9 @@ impl Chores {
 
     #[inline(always)]
     pub(super) fn run(self, heap: &impl Shared) {
+        if self.is_starved {
+            heap.drain_front(Reach::Around);
+        }
         if self.has_surplus_chunk {
             release_empty_chunks(heap, Spare::Keep);
         }
@@ -243,7 +261,8 @@ pub(super) fn purge(heap: &impl Shared) -> usize {
 /// Takes one step of decay in each arena, and returns the bytes that went back.
 pub(super) fn decay(heap: &impl Shared) -> usize {
     heap.drain_front(Reach::Idle);
-    in_steps(heap, || Decay::Start, Arena::decay_step) + release_empty_chunks(heap, Spare::Keep)
+    let bytes = in_steps(heap, || Decay::Start, Arena::decay_step);
+    bytes + release_empty_chunks(heap, heap.age_spare())
 }
 
 /// Takes unpinned buffers, the least recently used first, until they come to `bytes` or there are

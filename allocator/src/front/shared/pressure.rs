@@ -18,9 +18,9 @@ const HOOK_CALLS: usize = 8;
 /// A way to make room. The request is tried again after each.
 #[derive(Clone, Copy)]
 enum Step {
-    Grow,
     /// Try the arenas that are not the caller's home.
     AskOthers,
+    Grow,
     /// Give back all that is cached, by CPUs and by arenas.
     EmptyCaches,
     /// The platform may be short of memory that the heap holds idle. Give that back, and ask again.
@@ -29,7 +29,7 @@ enum Step {
 
 /// What is tried before a request fails, in order. Then, for as long as a purgeable buffer can be
 /// taken or the kernel's hook frees something, the last two are tried again.
-const STEPS: [Step; 4] = [Grow, AskOthers, EmptyCaches, Recycle];
+const STEPS: [Step; 4] = [AskOthers, Grow, EmptyCaches, Recycle];
 
 /// Makes room for `layout` in ever more costly ways, and runs `attempt` after each. A first attempt
 /// has failed with `error`.
@@ -60,9 +60,13 @@ pub(crate) fn make_room<H: Shared, T: From<Unwiped>>(
             let is_refused = H::Advice::IS_TAKEN && error.get() == AllocError::PagesRefused;
             let effort = match step {
                 Grow if !is_refused => return grow(heap, order, &mut try_in),
-                AskOthers if H::ARENAS > 1 => Effort::Usual,
+                AskOthers if H::ARENAS > 1 && !heap.stays_home() => Effort::Usual,
                 EmptyCaches => {
-                    heap.drain_front(Reach::Here);
+                    // Other CPUs are disturbed once, and not for a request that is hopeless.
+                    heap.drain_front(match could_fit.get() && !has_reclaimed {
+                        true => Reach::Around,
+                        false => Reach::Here,
+                    });
                     Effort::Utmost
                 }
                 Recycle

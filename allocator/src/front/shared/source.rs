@@ -133,14 +133,14 @@ fn set_reserve(heap: &impl Shared, new: Option<Block>) {
 #[cold]
 pub(crate) fn release_empty_chunks(heap: &impl Shared, spare: Spare) -> usize {
     // While a caller is inside the source, a request that interrupts it can't grow the heap.
-    let is_due = |arena: &mut Arena<_>| arena.engine.has_empty_chunk(spare).then_some(());
-    if heap.source().is_none() || heap.find_in_arenas(is_due).is_none() {
+    let is_due = |arena: &mut Arena<_>, spare| arena.engine.has_empty_chunk(spare).then_some(());
+    if heap.source().is_none() || find_beyond(heap, spare, is_due).is_none() {
         return 0;
     }
     let released = enter(heap, |source| {
         let mut bytes = 0;
-        while let Some((chunk, held)) = heap.find_in_arenas(|it| it.engine.take_empty_chunk(spare))
-        {
+        let take = |arena: &mut Arena<_>, spare| arena.engine.take_empty_chunk(spare);
+        while let Some((chunk, held)) = find_beyond(heap, spare, take) {
             // SAFETY: the heap has given up the chunk, which is all that this source granted there.
             unsafe { source.release(chunk) };
             bytes += held;
@@ -148,4 +148,20 @@ pub(crate) fn release_empty_chunks(heap: &impl Shared, spare: Spare) -> usize {
         bytes
     });
     released.unwrap_or(0)
+}
+
+/// Locks each arena in turn until `f` gives a value. Only the first that has an empty chunk may keep
+/// a `spare`.
+fn find_beyond<H: Shared, T>(
+    heap: &H,
+    mut spare: Spare,
+    f: impl Fn(&mut Arena<H::Advice>, Spare) -> Option<T>,
+) -> Option<T> {
+    heap.find_in_arenas(|arena| {
+        let found = f(arena, spare);
+        if H::ARENAS > 1 && arena.engine.has_empty_chunk(Spare::Release) {
+            spare = Spare::Release;
+        }
+        found
+    })
 }

@@ -9,17 +9,14 @@ use crate::base::*;
 use crate::front::shared::Chores;
 use crate::guard::{Guard, Hooks};
 use crate::heap::{Arena, Effort};
-use crate::memory::{Advice, Batch, Block, Cache, Shape};
+use crate::memory::{Advice, Batch, Block, Cache};
 use crate::platform::{Cpus, Source};
 
-/// A cache is sized as if at least this many CPUs shared the heap.
-const MIN_SHARERS: usize = 4;
+/// What a wait for its home adds to a CPU's crowding. Any other visit takes one off.
+const WAIT: u16 = 32;
 
-/// The share of a heap past which a CPU's cache grows no more.
-const MAX_SHARE: usize = 64 << 20;
-
-/// The alignment of a CPU's table, so that its busiest words share no line with another's block.
-const CACHE_LINE: usize = 8 * GRANULE;
+/// The crowding at which a CPU moves to another shared heap.
+const CROWDED: u16 = 64 * WAIT;
 
 /// The class of a block of `size`, if a CPU's cache could ever serve it.
 #[inline]
@@ -61,45 +58,65 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Cpu<'_, C, A, S> {
             self.local.allocations += 1;
             return Ok(block);
         }
-        self.supply(|cache, arena| {
-            let lent = class.and_then(|class| {
-                arena.lend(cache, class);
-                cache.take(layout)
-            });
+        let block = self.supply(|cache, arena| {
+            let lent = class.and_then(|class| arena.lend(cache, class, layout));
             lent.map_or_else(|| arena.allocate(layout, Effort::Usual), Ok)
-        })
+        })?;
+        if let Some(class) = class {
+            self.deepen(class, self.local.home);
+        }
+        Ok(block)
     }
 
-    /// Runs `attempt` on this CPU's home. A heap that can't grow goes on to the others, and the one
-    /// that has room becomes the home.
+    /// Runs `attempt` on this CPU's home, and then on the other shared heaps. The one that has room
+    /// becomes the home. If none has, the home is its seat again, which is the one to grow.
     #[inline]
     pub(super) fn supply<T>(
         &mut self,
         mut attempt: impl FnMut(&mut Cache, &mut Arena<A>) -> Tried<T>,
     ) -> Tried<T> {
         self.catch_up();
-        let mut error = AllocError::NoRoom;
-        let homes = self.way.heap.source.get().map_or(SHARDS, |_| 1);
-        for index in (usize::from(self.local.home)..).take(homes) {
-            let result = self.visit(index, |local, arena| {
-                attempt(&mut local.cache, arena).inspect(|_| local.allocations += 1)
+        let (mut error, local) = (AllocError::NoRoom, &mut *self.local);
+        let homes = if local.stays_home() { 1 } else { SHARDS };
+        for index in (usize::from(local.home)..).take(homes) {
+            let (result, has_waited) = self.way.lock_with_news(index, |shard, has_waited| {
+                let result = attempt(&mut local.cache, &mut shard.arena);
+                local.allocations += u64::from(result.is_ok());
+                shard.hear(local);
+                (result, has_waited)
             });
             match result {
                 Ok(done) => {
-                    self.local.home = (index % SHARDS) as u8;
+                    local.home = (index % SHARDS) as u8;
+                    match has_waited {
+                        true => self.note_wait(),
+                        false => local.crowding = local.crowding.saturating_sub(1),
+                    }
                     return Ok(done);
                 }
                 Err(AllocError::NoRoom) => {}
                 Err(other) => error = other,
             }
         }
+        local.home = local.seat();
         Err(error)
+    }
+
+    /// A CPU that keeps waiting moves on to the next shared heap that has room. If chunks are to be
+    /// had for nothing it goes to its seat instead, and [stays there](Local::stays_home) a while.
+    #[cold]
+    fn note_wait(&mut self) {
+        let (local, source) = (&mut *self.local, self.way.heap.source.get());
+        (local.crowding, local.home) = match local.crowding.saturating_add(WAIT) {
+            crowding @ ..CROWDED => (crowding, local.home),
+            _ if source.is_some_and(|it| it.is_plentiful()) => (u16::MAX, local.seat()),
+            _ => (0, (local.home + 1) % SHARDS as u8),
+        };
     }
 
     #[inline]
     pub(super) fn free(self, block: Block) {
-        let is_current = self.local.drains == self.way.heap.drains.load(Relaxed);
-        let kept = match is_current && block.size() <= THRIFTY_MAX {
+        let kept = match self.is_current() && block.size() <= THRIFTY_MAX {
             true => self.local.cache.push(block),
             false => Err(block),
         };
@@ -110,16 +127,21 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Cpu<'_, C, A, S> {
     /// shared heap.
     #[inline(never)]
     fn shed(mut self, block: Block) {
+        // A CPU that has just been told to drain is in no hurry for a new cache.
+        let class = class_of(block.size()).filter(|_| self.is_current());
         self.catch_up();
-        let (class, Local { cache, owner, .. }) = (class_of(block.size()), &mut *self.local);
-        if let Some(mut stack) = class.and_then(|class| cache.stack(class)) {
-            self.way.give_back(owner, stack.drain(stack.batch()));
-            return stack.push(block);
+        if let Some(class) = class {
+            self.deepen(class, self.local.owner);
         }
-        self.with_owner(block.addr(), |arena| arena.free(block));
-        if class.is_some() && self.way.heap.wanted_share(self.local).is_some() {
-            // A CPU that only frees gets its cache from the heap that it frees to.
-            self.visit(self.local.owner.into(), |_, _| ());
+        let Local { cache, owner, .. } = &mut *self.local;
+        match class.and_then(|class| cache.stack(class)) {
+            Some(mut stack) if stack.depth() > 0 => {
+                if stack.len() == stack.depth() {
+                    self.way.give_back(owner, stack.drain(stack.batch()));
+                }
+                stack.push(block);
+            }
+            _ => _ = self.with_owner(block.addr(), |arena| arena.free(block)),
         }
     }
 
@@ -140,11 +162,17 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Cpu<'_, C, A, S> {
         })
     }
 
+    /// Whether this CPU has answered the last call to drain.
+    #[inline]
+    fn is_current(&self) -> bool {
+        self.local.drains == self.way.heap.drains.load(Relaxed)
+    }
+
     /// Does what was asked of this CPU, or of any, while it was on its fast path.
     #[inline]
     pub(super) fn catch_up(&mut self) {
         if self.local.status == Status::New
-            || self.local.drains != self.way.heap.drains.load(Relaxed)
+            || !self.is_current()
             || !self.way.heap.deferred.is_empty()
         {
             self.catch_up_now();
@@ -168,7 +196,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Cpu<'_, C, A, S> {
         }
         let drains = heap.drains.load(Relaxed);
         if mem::replace(&mut local.drains, drains) != drains {
-            self.replace_cache(Cache::NONE);
+            self.drop_cache();
         }
         self.free_deferred();
     }
@@ -181,73 +209,46 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Cpu<'_, C, A, S> {
 
     /// Gives back this CPU's cache and the blocks that wait to be freed, and reports its counts.
     pub(super) fn drain(&mut self) {
-        self.replace_cache(Cache::NONE);
+        self.drop_cache();
         self.free_deferred();
         self.report();
+        self.local.crowding = 0;
     }
 
     /// Tells a shared heap of this CPU's allocations.
     pub(super) fn report(&mut self) {
         (self.way).lock(self.local.home.into(), |shard| shard.hear(self.local));
     }
-
-    /// Gives this CPU the cache `new`, and frees all of the one that it had.
-    #[cold]
-    fn replace_cache(&mut self, new: Cache) {
-        let mut old = mem::replace(&mut self.local.cache, new);
-        for class in old.classes() {
-            if let Some(mut stack) = old.stack(class) {
-                (self.way).give_back(&mut self.local.owner, stack.drain(usize::MAX));
-            }
-        }
-        if let Some(table) = old.into_table() {
-            self.with_owner(table.addr(), |arena| arena.free(table));
-        }
-    }
-
-    /// Runs `f` on a shared heap. While there, it reports this CPU's counts, and gets it a new
-    /// cache if the one that it has no longer suits.
-    #[inline]
-    pub(super) fn visit<T>(
-        &mut self,
-        index: usize,
-        f: impl FnOnce(&mut Local, &mut Arena<A>) -> T,
-    ) -> T {
-        let (heap, local) = (self.way.heap, &mut *self.local);
-        let (result, cache) = self.way.lock(index, |shard| {
-            let result = f(local, &mut shard.arena);
-            shard.hear(local);
-            let size = shard.arena.policy().nominal_size();
-            if size > heap.largest_shard.load(Relaxed) {
-                heap.largest_shard.fetch_max(size, Relaxed);
-            }
-            let share = heap.wanted_share(local);
-            (result, share.and_then(|it| new_cache(&mut shard.arena, it)))
-        });
-        if let Some(cache) = cache {
-            self.replace_cache(cache);
-        }
-        result
-    }
 }
 
 impl<C: Cpus, A: Advice + Send, S: Source + Sync> Way<'_, C, A, S> {
     /// Runs `f` on the shared heap with that `index`, and collects the chores that it leaves.
     #[inline(always)]
-    fn lock<T>(&mut self, index: usize, f: impl FnOnce(&mut Shard<A>) -> T) -> T {
-        self.heap.shard(index).with(&self.heap.cpus, |shard| {
-            let result = f(shard);
-            if let Some(chores) = &mut self.chores {
-                chores.collect(self.heap, &mut shard.arena);
-            }
-            result
-        })
+    pub(super) fn lock<T>(&mut self, index: usize, f: impl FnOnce(&mut Shard<A>) -> T) -> T {
+        self.lock_with_news(index, |shard, _| f(shard))
+    }
+
+    /// The same, and tells `f` whether it had to wait.
+    #[inline(always)]
+    fn lock_with_news<T>(&mut self, index: usize, f: impl FnOnce(&mut Shard<A>, bool) -> T) -> T {
+        let heap = self.heap;
+        heap.shard(index)
+            .with_news(&heap.cpus, |shard, has_waited| {
+                let result = f(shard, has_waited);
+                shard.post(&heap.totals);
+                if let Some(chores) = &mut self.chores {
+                    chores.collect(heap, &mut shard.arena);
+                    chores.has_surplus_chunk |=
+                        shard.posted.has_spare && heap.totals.spares.load(Relaxed) > 1;
+                }
+                result
+            })
     }
 
     /// Frees each block of `batch` to the shared heap that owns it, starting with `owner` and
     /// leaving it at the last that had any.
     #[inline]
-    fn give_back(&mut self, owner: &mut u8, mut batch: Batch<'_>) {
+    pub(super) fn give_back(&mut self, owner: &mut u8, mut batch: Batch<'_>) {
         for index in (usize::from(*owner)..).take(SHARDS) {
             if batch.count() == 0 {
                 break;
@@ -258,27 +259,12 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Way<'_, C, A, S> {
     }
 }
 
-impl<C, A: Advice, S: Source> SmpHeap<C, A, S> {
-    /// One CPU's share of the heap, a power of two, if it may have a cache and its own does not suit.
+impl Local {
+    /// Whether it would rather have its home grow than use another shared heap.
     #[inline]
-    fn wanted_share(&self, local: &Local) -> Option<usize> {
-        let shards = self.source.get().map_or(1, |_| SHARDS);
-        let sharers = self.online.load(Relaxed).div_ceil(shards).max(MIN_SHARERS);
-        let share =
-            self.largest_shard.load(Relaxed) >> sharers.next_power_of_two().trailing_zeros();
-        let (share, made_for) = (share.min(MAX_SHARE), local.cache.shape().made_for());
-        let least = share.max(Shape::MIN_HEAP);
-        let suits = made_for / 2 <= least && share < 2 * made_for;
-        (!suits && local.status != Status::Offline).then(|| 1 << least.ilog2())
+    pub(super) fn stays_home(&self) -> bool {
+        self.crowding >= CROWDED
     }
-}
-
-/// A cache for a CPU that has `share` of the heap, if `arena` can spare one.
-#[cold]
-fn new_cache(arena: &mut Arena<impl Advice>, share: usize) -> Option<Cache> {
-    arena.policy().allows_cache().then_some(())?;
-    let table = |layout| arena.allocate_slow(layout, Effort::Usual).ok();
-    Cache::new(Shape::for_cpu(share), CACHE_LINE, table)
 }
 
 impl<A: Advice> Shard<A> {

@@ -11,9 +11,9 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// this CPU's interrupt handlers out of the heap meanwhile.
     pub fn freeze(&self) {
         self.common.acquire(&self.cpus);
-        self.shards
-            .iter()
-            .for_each(|shard| shard.acquire(&self.cpus));
+        for shard in &self.shards {
+            shard.acquire(&self.cpus);
+        }
     }
 
     /// Ends a [`freeze`](Self::freeze).
@@ -26,7 +26,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     }
 
     /// Ends a [`freeze`](Self::freeze) after which the other CPUs are gone, as in the child of a
-    /// `fork`. What they had cached is leaked.
+    /// `fork`. What they had cached is leaked, unless [`Cpus::for_each_slot`] still shows it.
     ///
     /// # Safety
     /// As for [`thaw`](Self::thaw). No other CPU that has used the heap may run again, and this one

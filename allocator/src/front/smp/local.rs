@@ -18,10 +18,16 @@ pub(super) enum Status {
 
 pub(super) struct Local {
     pub(super) cache: Cache,
+    /// What it has paid the budget for that.
+    pub(super) cost: usize,
     /// The heap's count of calls to drain, when this CPU last answered one.
     pub(super) drains: usize,
     /// Allocations that no shared heap has been told of yet.
     pub(super) allocations: u64,
+    /// The times that it has wanted more of the budget, and not had it.
+    pub(super) denials: u32,
+    /// It rises when the CPU has to wait for its home, and falls when it does not.
+    pub(super) crowding: u16,
     pub(super) status: Status,
     /// The shared heap that it allocates from.
     pub(super) home: u8,
@@ -34,8 +40,11 @@ pub(super) struct Local {
 impl Local {
     pub(super) const NEW: Self = Self {
         cache: Cache::NONE,
+        cost: 0,
         drains: 0,
         allocations: 0,
+        denials: 0,
+        crowding: 0,
         status: Status::New,
         home: 0,
         owner: 0,
@@ -47,6 +56,20 @@ impl Local {
         status: Status::Offline,
         ..Self::NEW
     };
+
+    /// The shared heap that grows for it.
+    pub(super) fn seat(&self) -> u8 {
+        match self.status {
+            Status::Seated(seat) => seat,
+            Status::New | Status::Offline => 0,
+        }
+    }
+
+    /// Takes out its cache, which the budget goes on counting until it is freed.
+    pub(super) fn give_up_cache(&mut self) -> Cache {
+        self.cost = 0;
+        mem::replace(&mut self.cache, Cache::NONE)
+    }
 
     /// What `slot` holds.
     ///

@@ -10,9 +10,10 @@ use core::sync::atomic::Ordering::Relaxed;
 use std::rc::Rc;
 
 use loom::cell::UnsafeCell;
+use loom::sync::Mutex;
 use loom::thread::{self, JoinHandle};
 
-use super::SmpHeap;
+use super::{SmpHeap, Totals};
 use crate::base::AllocError;
 use crate::memory::Block;
 use crate::memory::deferred::Deferred;
@@ -25,17 +26,24 @@ loom::thread_local! {
     static CPU: Cell<Option<usize>> = Cell::new(None);
 }
 
-struct Threads([CpuSlot; 2]);
+/// With no optional method, or with `for_each_slot`.
+struct Threads([Mutex<CpuSlot>; 2], bool);
 
-// SAFETY: the slots belong to this value, and no two threads that run at once have the same number.
+// SAFETY: the slots belong to this value, and each is behind a mutex.
 unsafe impl Cpus for Threads {
     fn with_slot<T>(&self, f: impl FnOnce(Option<&CpuSlot>) -> T) -> T {
-        f(CPU.with(Cell::get).map(|cpu| &self.0[cpu]))
+        let slot = CPU.with(Cell::get).map(|cpu| self.0[cpu].lock().unwrap());
+        f(slot.as_deref())
+    }
+
+    fn for_each_slot(&self, f: &(dyn Fn(&CpuSlot) + Sync)) {
+        let slots = self.0.iter().filter(|_| self.1);
+        slots.for_each(|slot| f(&slot.lock().unwrap()));
     }
 }
 
 fn threads() -> Threads {
-    Threads([const { CpuSlot::new() }; 2])
+    Threads(Default::default(), false)
 }
 
 /// Runs `test` in each order of events that has at most so many preemptions.
@@ -149,15 +157,20 @@ struct Machine {
 }
 
 impl Machine {
-    fn new() -> Rc<Self> {
+    fn new(has_drain: bool) -> Rc<Self> {
         let mut memory = Vec::<u128>::with_capacity(16 << 10);
-        let heap = SmpHeap::new(threads());
+        let heap = SmpHeap::new(Threads(Default::default(), has_drain));
         // SAFETY: the memory is the heap's alone, and lives as long.
         unsafe { heap.add_region(memory.as_mut_ptr().cast(), 256 << 10) }.unwrap();
         // Makes each of loom's values, before there is another thread.
         heap.stats();
-        heap.common.with(&heap.cpus, |_| ());
-        for counter in [&heap.drains, &heap.online, &heap.largest_shard] {
+        heap.take_caches();
+        heap.common
+            .with(&heap.cpus, |it| heap.orphans.pop(&mut it.adopted));
+        let Totals {
+            spares, spare_age, ..
+        } = &heap.totals;
+        for counter in [&heap.drains, &heap.online, spares, spare_age] {
             counter.load(Relaxed);
         }
         Rc::new(Self {
@@ -180,15 +193,19 @@ impl Machine {
         }
         assert_eq!(self.heap.stats().live_bytes, 0);
         assert_eq!(self.heap.online.load(Relaxed), 0);
+        assert_eq!(self.heap.totals.spent.load(Relaxed), 0);
     }
 }
 
 /// Runs the two closures at once, as CPUs 0 and 1, each with a live block.
 fn on_two_cpus(work: [fn(&Machine, NonNull<u8>); 2]) {
-    let machine = Machine::new();
+    on_two_cpus_of(&Machine::new(false), work);
+}
+
+fn on_two_cpus_of(machine: &Rc<Machine>, work: [fn(&Machine, NonNull<u8>); 2]) {
     let blocks = [0, 1].map(|cpu| (cpu, machine.heap.allocate(SMALL).unwrap()));
     let cpus = blocks.map(|(cpu, block)| {
-        spawn(&machine, move |machine| {
+        spawn(machine, move |machine| {
             CPU.with(|here| here.set(Some(cpu)));
             work[cpu](machine, block);
         })
@@ -235,5 +252,38 @@ fn the_nowait_calls_lose_no_block_to_a_cpu_that_is_busy() {
                 Err(error) => assert_eq!(error, AllocError::Busy),
             }
         }]);
+    });
+}
+
+#[test]
+fn a_cache_that_is_taken_from_a_busy_cpu_loses_no_block() {
+    model(Some(1), || {
+        on_two_cpus_of(
+            &Machine::new(true),
+            [churn, |machine, block| {
+                churn(machine, block);
+                machine.heap.take_caches();
+            }],
+        );
+    });
+}
+
+#[test]
+fn a_cpu_that_takes_the_caches_finds_them_free_though_another_took_them_first() {
+    fn take(machine: &Machine, block: NonNull<u8>) {
+        machine.heap.take_caches();
+        assert_eq!(machine.heap.totals.spent.load(Relaxed), 0);
+        // SAFETY: the block is live, and freed once. This call makes no new cache.
+        unsafe { machine.heap.deallocate_nowait(block, SMALL) };
+    }
+
+    model(Some(2), || {
+        let machine = Machine::new(true);
+        for cpu in [Some(0), Some(1), None] {
+            CPU.with(|here| here.set(cpu));
+            machine.free(machine.heap.allocate(SMALL).unwrap());
+        }
+        assert!(machine.heap.totals.spent.load(Relaxed) > 0);
+        on_two_cpus_of(&machine, [take; 2]);
     });
 }

@@ -1,21 +1,23 @@
 //! A heap for many CPUs.
 //!
 //! ```text
-//!    CPU 0      CPU 1      CPU 2       each has a cache that no other CPU touches
+//!    CPU 0      CPU 1      CPU 2       each has a cache, paid for from one budget
 //!      |          |          |         blocks move in batches, under a lock
 //!   heap 0     heap 1     heap 2 ...   shared heaps: a CPU allocates from its home,
 //!                                      and a block goes back to the one that owns its address
 //! ```
 //!
 //! This file is the public face and the fast path. `requests` is the slow path, `exchange` moves
-//! blocks between the caches and the shared heaps, and `survey` looks at all of them.
+//! blocks between the caches and the shared heaps, `budget` sizes the caches and takes them back,
+//! `totals` sums the shared heaps, and `survey` looks at everything.
 //!
 //! # Invariants
-//! - **Masked**: a lock is taken only inside `Cpus::with_slot`, and only one at a time. The
-//!   exception is `freeze`, which takes them all, in one order.
+//! - **Masked**: a lock is taken only inside `Cpus::with_slot`, and no other while a shared
+//!   heap's is held. The exception is `freeze`, which takes them all, in one order.
 //! - **Rounded**: the shared heaps know a block of up to [`THRIFTY_MAX`] by its class's length, so
 //!   any CPU can cache it without a look at their maps.
 
+mod budget;
 mod exchange;
 mod freeze;
 mod local;
@@ -23,17 +25,19 @@ mod local;
 mod loom;
 mod requests;
 mod survey;
+mod totals;
 
 use core::sync::atomic::Ordering::Relaxed;
 
 use self::local::{Local, Status};
+use self::totals::{Posted, Totals};
 use super::methods::{or_null, shared_methods, view_methods};
 use super::shared::{self, Shared, State};
 use crate::base::*;
 use crate::guard::{Guard, Hooks};
 use crate::heap::{Arena, reallocate, report};
 use crate::memory::deferred::Deferred;
-use crate::memory::{Advice, Block, Region, Spare, with_size};
+use crate::memory::{Adopted, Advice, Block, Orphans, Region, Spare, with_size};
 use crate::platform::{AtomicUsize, Cpus, Lock, NoAdvice, NoSource, Source};
 
 /// The number of shared heaps.
@@ -47,13 +51,15 @@ struct Shard<A: Advice> {
     arena: Arena<A>,
     /// Allocations that CPUs have reported here. The heap's own count is of its batches' blocks.
     allocations: u64,
+    posted: Posted,
 }
 
 /// What is shared, but by no one shard.
 struct Common {
     state: State,
-    /// The CPUs that were given each shard as their home.
+    /// The CPUs that have each shard as their seat.
     seats: [usize; SHARDS],
+    adopted: Adopted,
 }
 
 /// A heap with a cache for each CPU: a `#[global_allocator]` that interrupt handlers may use.
@@ -61,27 +67,27 @@ struct Common {
 /// Most calls are one push or pop inside [`Cpus::with_slot`], with no atomic operation. Blocks may
 /// be freed on any CPU. A CPU with no slot yet works on the shared heaps directly.
 ///
-/// There are eight shared heaps. With a source, each grows on its own, so CPUs rarely meet.
-/// Without one, regions are dealt out to them: add a large region in parts to spread the CPUs, at
-/// the price that no block can span two parts.
+/// There are eight shared heaps, and a CPU uses the free memory of them all before it asks a source.
+/// Regions are dealt out to them: add a large region in parts to spread the CPUs' cache misses over
+/// more locks, at the price that no block can span two parts.
 ///
-/// A CPU's cache holds at most 6 MiB, and at most a quarter of its share of the heap (three
-/// quarters, of a share under 512 KiB). That is the most it can strand: a request that is about to
-/// fail drains its own CPU's cache, and the others drain theirs at their next free. Sizes from 64
-/// to 1,024 granules (1 to 16 KiB on a 64-bit target) are rounded up to an eighth of a doubling.
+/// All caches together hold at most an eighth of the heap, and one holds at most 6 MiB. A request
+/// that is about to fail drains its own CPU's cache, and those that [`Cpus::for_each_slot`] reaches.
+/// Any others drain at their CPU's next free. Sizes from 64 to 1,024 granules (1 to 16 KiB on a
+/// 64-bit target) are rounded up to an eighth of a doubling.
 ///
 /// In an NMI, only [`allocate_nowait`](Self::allocate_nowait) and
 /// [`deallocate_nowait`](Self::deallocate_nowait) may be used.
 pub struct SmpHeap<C, A: Advice = NoAdvice, S = NoSource> {
     cpus: C,
     source: S,
-    /// Counts the calls on all CPUs to drain their caches. Like the next two, it orders nothing.
+    /// Counts the calls on all CPUs to drain their caches. Like the next, it orders nothing.
     drains: AtomicUsize,
     /// The CPUs that are seated.
     online: AtomicUsize,
-    /// The greatest size that a shard has had, for policy's sake.
-    largest_shard: AtomicUsize,
     deferred: Deferred,
+    orphans: Orphans,
+    totals: Totals,
     common: Lock<Common>,
     shards: [Lock<Shard<A>>; SHARDS],
 }
@@ -132,9 +138,11 @@ impl<C: Cpus, A: Advice + Send + Copy, S: Source + Sync> SmpHeap<C, A, S> {
     /// The advice must govern all memory that the source grants.
     pub const unsafe fn with_parts(cpus: C, advice: A, source: S) -> Self {
         const fn of<A: Advice>(advice: A) -> Lock<Shard<A>> {
-            let allocations = 0;
-            let arena = Arena::new(advice);
-            Lock::new(Shard { arena, allocations })
+            Lock::new(Shard {
+                arena: Arena::new(advice),
+                allocations: 0,
+                posted: Posted::NOTHING,
+            })
         }
         let a = advice;
         Self {
@@ -142,11 +150,13 @@ impl<C: Cpus, A: Advice + Send + Copy, S: Source + Sync> SmpHeap<C, A, S> {
             source,
             drains: AtomicUsize::new(0),
             online: AtomicUsize::new(0),
-            largest_shard: AtomicUsize::new(0),
             deferred: Deferred::new(),
+            orphans: Orphans::new(),
+            totals: Totals::new(),
             common: Lock::new(Common {
                 state: State::new(),
                 seats: [0; SHARDS],
+                adopted: Adopted::NONE,
             }),
             shards: [of(a), of(a), of(a), of(a), of(a), of(a), of(a), of(a)],
         }
@@ -163,8 +173,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
             arena.engine.admits(&region).err()
         });
         refusal.map_or(Ok(()), Err)?;
-        let shard = self.shard(smallest.1);
-        (self.cpus).with_slot(|_| shard.with(&self.cpus, |shard| shard.arena.engine.add(region)))
+        self.with_arena(smallest.1, |arena| arena.engine.add(region))
     }
 
     /// Runs `f` with this CPU's own state, if it has a slot.
@@ -172,6 +181,17 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     fn with_local<T>(&self, f: impl FnOnce(Option<&mut Local>) -> T) -> T {
         // SAFETY: by the contract of `Cpus` the slot is this call's alone.
         (self.cpus).with_slot(|slot| f(slot.map(|slot| unsafe { Local::of(slot) })))
+    }
+
+    /// Runs `f` on the state of each CPU that the platform can keep out of it.
+    fn for_each_local(&self, f: impl Fn(&mut Local) + Sync) {
+        // SAFETY: by the contract of `Cpus` the slot is this call's alone.
+        (self.cpus).for_each_slot(&|slot| f(unsafe { Local::of(slot) }));
+    }
+
+    fn with_shard<T>(&self, index: usize, f: impl FnOnce(&mut Shard<A>) -> T) -> T {
+        let and_post = |shard: &mut Shard<A>| (f(shard), shard.post(&self.totals)).0;
+        (self.cpus).with_slot(|_| self.shard(index).with(&self.cpus, and_post))
     }
 
     #[inline]
@@ -214,9 +234,8 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     }
 
     fn take_resident(&self, layout: Layout) -> Option<Block> {
-        let take = |shard: &Lock<Shard<A>>| shard.with(&self.cpus, |it| it.take_resident(layout));
-        let cached = self.allocate_cached(layout);
-        cached.or_else(|| self.cpus.with_slot(|_| self.shards.iter().find_map(take)))
+        let take = |index| self.with_shard(index, |it| it.take_resident(layout, &self.totals));
+        (self.allocate_cached(layout)).or_else(|| (0..SHARDS).find_map(take))
     }
 
     /// As [`allocate_resident`](Self::allocate_resident), but it never waits, and does not use this
@@ -229,7 +248,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
         self.cpus.with_slot(|_| {
             let mut error = AllocError::NoRoom;
             for shard in &self.shards {
-                match shard.try_with(|shard| shard.take_resident(layout)) {
+                match shard.try_with(|shard| shard.take_resident(layout, &self.totals)) {
                     Some(Some(block)) => return Ok(block.into_raw()),
                     Some(None) => {}
                     None => error = AllocError::Busy,
@@ -298,8 +317,14 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
 }
 
 impl<A: Advice> Shard<A> {
-    fn take_resident(&mut self, layout: Layout) -> Option<Block> {
+    #[inline]
+    fn post(&mut self, totals: &Totals) {
+        totals.post(&mut self.posted, &self.arena);
+    }
+
+    fn take_resident(&mut self, layout: Layout, totals: &Totals) -> Option<Block> {
         let block = self.arena.allocate_resident(rounded(layout));
+        self.post(totals);
         block.inspect(|_| self.allocations += 1)
     }
 }

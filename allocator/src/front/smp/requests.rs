@@ -10,7 +10,7 @@ use crate::front::methods::or_null;
 use crate::front::shared::{self, Chores, Reach, Shared, State, is_long};
 use crate::guard::{Guard, Hooks};
 use crate::heap::{Access, Arena, Attempt, Effort};
-use crate::memory::{Advice, Block, Order, Unwiped};
+use crate::memory::{Advice, Block, Order, Spare, Unwiped};
 use crate::platform::{ChunkSource, Cpus, Source};
 
 impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
@@ -171,32 +171,45 @@ unsafe impl<C: Cpus, A: Advice + Send, S: Source + Sync> Shared for SmpHeap<C, A
         self.with_local(|local| local.map_or(0, |local| local.home.into()))
     }
 
+    fn stays_home(&self) -> bool {
+        self.with_local(|local| local.is_some_and(|local| local.stays_home()))
+    }
+
+    fn age_spare(&self) -> Spare {
+        match self.totals.spare_age.swap(1, Relaxed) {
+            0 => Spare::Keep,
+            _ => Spare::Release,
+        }
+    }
+
     fn with_arena<T>(&self, index: usize, f: impl FnOnce(&mut Arena<A>) -> T) -> T {
-        (self.cpus).with_slot(|_| (self.shard(index)).with(&self.cpus, |shard| f(&mut shard.arena)))
+        self.with_shard(index, |shard| f(&mut shard.arena))
     }
 
     fn count_allocation(&self) {
-        let add = |local: &mut Local, _: &mut _| local.allocations += 1;
-        self.as_cpu(None, |mut cpu| cpu.visit(cpu.local.home.into(), add));
+        self.as_cpu(None, |mut cpu| {
+            cpu.local.allocations += 1;
+            cpu.report();
+        });
     }
 
     fn drain_front(&self, reach: Reach) {
         let drain = || self.as_cpu(None, |mut cpu| cpu.drain());
-        match reach {
-            Reach::Idle => self.as_cpu(None, |mut cpu| {
+        if reach == Reach::Idle {
+            return self.as_cpu(None, |mut cpu| {
                 cpu.report();
                 if !mem::take(&mut cpu.local.active) {
                     cpu.drain();
                 }
-            }),
-            Reach::Here => {
-                self.drains.fetch_add(1, Relaxed);
-                drain();
-            }
-            Reach::Everywhere => {
-                self.drains.fetch_add(1, Relaxed);
-                self.cpus.on_each_cpu(&drain);
-            }
+            });
+        }
+        self.drains.fetch_add(1, Relaxed);
+        match reach {
+            Reach::Everywhere => self.cpus.on_each_cpu(&drain),
+            _ => drain(),
+        }
+        if reach != Reach::Here {
+            self.take_caches();
         }
     }
 

@@ -16,8 +16,10 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// The statistics of all the shared heaps together.
     ///
     /// They are exact if [`Cpus::on_each_cpu`] reaches every CPU and none is busy with the heap. The
-    /// cache of a CPU that is not reached counts as live. The peak is the sum of the shared heaps'
-    /// peaks, and always counts cached blocks.
+    /// cache of a CPU that is not reached counts as live.
+    ///
+    /// The peak is never below the true one. It counts what CPUs had cached at the time, and may be
+    /// high by a further 3% of itself and 64 KiB for each shared heap in use.
     pub fn stats(&self) -> Stats {
         let [blocks, cached_bytes, table_bytes] = [const { AtomicUsize::new(0) }; 3];
         self.cpus.on_each_cpu(&|| {
@@ -30,7 +32,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
                     blocks.fetch_add(count, Relaxed);
                     cached_bytes.fetch_add(count * class.len(), Relaxed);
                 }
-                blocks.fetch_add(local.cache.has_table().into(), Relaxed);
+                blocks.fetch_add(local.cache.own_blocks(), Relaxed);
                 table_bytes.fetch_add(local.cache.overhead(), Relaxed);
             });
         });
@@ -55,6 +57,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
         let cached_bytes = cached_bytes
             .into_inner()
             .min(stats.live_bytes - table_bytes);
+        stats.peak_live_bytes = self.peak(&stats);
         stats.live_bytes -= table_bytes + cached_bytes;
         stats.metadata_bytes += table_bytes;
         stats.free_bytes += cached_bytes;
@@ -62,6 +65,12 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
         round_largest(&mut stats);
         stats.deallocations = stats.allocations.saturating_sub(stats.live_blocks);
         stats
+    }
+
+    /// The shared heaps need not have peaked together, so the sum of their peaks may be far too high.
+    fn peak(&self, sum: &Stats) -> usize {
+        let posted = self.totals.peak.load(Relaxed);
+        sum.peak_live_bytes.min(posted).max(sum.live_bytes)
     }
 
     /// Bytes charged for live blocks. This is [`stats`](Self::stats), so it asks every CPU.
@@ -94,6 +103,12 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     }
 
     fn check_cache(&self, local: &Local) -> Result<(), Corruption> {
+        let is_held = |bytes: Range<usize>| {
+            let holds = |shard: &mut Shard<A>| shard.arena.engine.holds(bytes.clone());
+            self.shards.iter().any(|it| it.with(&self.cpus, holds))
+        };
+        ensure(local.cache.is_anchored(is_held), "Stacked", 0)?;
+        ensure(local.cost == local.cache.cost(), "Paid", 0)?;
         for class in local.cache.classes() {
             let blocks = local.cache.checked_blocks(class)?;
             let mut shards = self.shards.iter();
@@ -123,6 +138,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> TryStats for SmpHeap<C, A, S> 
             let look = |_: Option<&_>| shard.try_with(|shard| report::stats(&shard.arena));
             stats.absorb(briefly(|| self.cpus.with_slot(look))?);
         }
+        stats.peak_live_bytes = self.peak(&stats);
         round_largest(&mut stats);
         Some(stats)
     }

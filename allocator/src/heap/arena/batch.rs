@@ -5,27 +5,36 @@
 
 use super::Arena;
 use crate::base::*;
-use crate::memory::{Advice, Batch, Cache, Stack};
+use crate::memory::{Advice, Batch, Block, Cache, Stack};
 
-/// Small blocks in a batch that is cut from the runs of a heap that is not roomy.
+/// Blocks in a batch that is cut from the runs of a heap that is not roomy.
 const PLAIN_BATCH: usize = 8;
 
 impl<A: Advice> Arena<A> {
-    /// If the stack of `class` in a CPU's `cache` is empty, gives it as many blocks as come cheaply,
-    /// up to a batch. Each counts as allocated with the class's length.
+    /// A block for `layout`, which the stack of its `class` in a CPU's `cache` does not have. With it
+    /// come as many for that stack as are cheap, up to a batch. Each counts as allocated with the
+    /// class's length.
     #[inline]
-    pub(crate) fn lend(&mut self, cache: &mut Cache, class: SizeClass) {
-        let Some(mut stack) = cache.stack(class).filter(|stack| stack.len() == 0) else {
-            return;
-        };
-        if let Some(mut own) = self.stack_like(class) {
+    pub(crate) fn lend(
+        &mut self,
+        cache: &mut Cache,
+        class: SizeClass,
+        layout: Layout,
+    ) -> Option<Block> {
+        let mut stack = cache
+            .stack(class)
+            .filter(|stack| stack.len() < stack.depth())?;
+        let had = stack.len();
+        if let Some(mut own) = self.stack_like(class).filter(|_| had == 0) {
             // An empty stack has room for a batch.
             let _ = stack.push_all(own.drain(stack.batch()));
         }
-        if stack.len() == 0 && class.is_exact() {
-            self.cut_batch(&mut stack);
+        // Each block of a batch is as aligned as its length, and no more.
+        if !stack.has_aligned(layout) && class.len().is_multiple_of(layout.align()) {
+            self.cut_batch(&mut stack, layout);
         }
-        self.counters.allocated(stack.len(), class.len());
+        self.counters.allocated(stack.len() - had, class.len());
+        cache.take(layout)
     }
 
     /// The arena's own stack for blocks that are as long as `class`.
@@ -34,24 +43,26 @@ impl<A: Advice> Arena<A> {
         self.cache.stack(self.cache.class_of(class.len())?)
     }
 
-    /// Puts new blocks on the empty stack of a small class.
+    /// Puts new blocks for `layout` on the stack of its class.
     #[inline]
-    fn cut_batch(&mut self, stack: &mut Stack<'_>) {
-        let (len, count) = (stack.class().exact_len(), stack.batch());
+    fn cut_batch(&mut self, stack: &mut Stack<'_>, layout: Layout) {
+        let (len, count) = (stack.class().len(), stack.batch());
         if self.cache_needs_tending(len * count) {
             self.tend_cache();
         }
-        let policy = self.policy();
-        if self.engine.has_slabs() {
+        let (policy, is_small) = (self.policy(), len <= SMALL_MAX);
+        if is_small && stack.len() == 0 && self.engine.has_slabs() {
             self.engine.fill(stack, count, policy.allows_slab(len));
         }
-        if stack.len() == 0 && !policy.allows_slab(len) && policy.allows_cache() {
+        let wants_slab = is_small && policy.allows_slab(len) && layout.align() <= GRANULE;
+        if !stack.has_aligned(layout) && !wants_slab && policy.allows_cache() {
             let most = if policy.is_roomy() {
                 count
             } else {
                 PLAIN_BATCH
             };
-            self.engine.cut_batch(stack, count.min(most), 1);
+            self.engine
+                .cut_batch(stack, count.min(most), layout.align());
         }
     }
 

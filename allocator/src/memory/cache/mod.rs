@@ -8,14 +8,16 @@
 //! ```
 //!
 //! The stacks are arrays of pointers, not lists, so the blocks themselves are never touched: they
-//! may be cold, or in another CPU's cache. A CPU's slots, and firmware's, are *fixed*: they follow
-//! the table, and have no tail. A heap's are *loose*: each class's are a block of the heap, as deep
-//! as that class has needed. All of it goes back when memory is short.
+//! may be cold, or in another CPU's cache. On a microcontroller the slots are *fixed*: they follow
+//! the table, and have no tail. Elsewhere they are *loose*: each class's are a block of the heap, as
+//! deep as that class has needed. All of it goes back when memory is short.
 //!
 //! # Invariants
 //! - **Stacked**: each stack's slots follow a null. Those below `top` hold blocks that nothing else
 //!   uses, each as long as the class.
 
+#[cfg(target_has_atomic = "ptr")]
+pub(crate) mod of_cpu;
 mod shape;
 mod stack;
 
@@ -29,10 +31,11 @@ type Slot = Option<NonNull<u8>>;
 
 #[repr(C)]
 struct Header {
+    /// It comes first, as a CPU's cache has no use for it, and an orphan needs room for a link.
+    history: History,
     /// The shape's own, or none once the cache is closed.
     longest_exact: usize,
     shape: Shape,
-    history: History,
 }
 
 /// What a heap remembers of how its cache has fared. It is here so that a tiny heap needs no room.
@@ -110,6 +113,7 @@ impl Header {
 static NO_TABLE: Header = Header::new(Shape::NONE);
 
 const _: () = assert!(size_of::<Ends>() == GRANULE && size_of::<Tail>() <= WORD);
+const _: () = assert!(size_of::<History>() >= size_of::<Link>());
 
 /// Sole owner of a table of stacks. It points past the header, which saves the fast path an addition.
 pub(crate) struct Cache(NonNull<Ends>);
@@ -125,7 +129,7 @@ impl Cache {
 
     /// The bytes of a table of `shape`.
     fn len_for(shape: Shape) -> usize {
-        let fixed = shape.classes().filter(|_| shape.is_fixed());
+        let fixed = shape.classes().filter(|_| COMPACT);
         let slots: usize = fixed.map(|class| shape.depth(class) + 1).sum();
         charge(size_of::<Header>() + shape.class_count() * GRANULE + slots * WORD)
     }
@@ -147,7 +151,7 @@ impl Cache {
             let mut slot = cache.0.as_ptr().add(shape.class_count()).cast::<Slot>();
             for (at, class) in shape.classes().enumerate() {
                 let mut ends = Ends::NO_SLOTS;
-                if shape.is_fixed() {
+                if COMPACT {
                     slot.write(None);
                     let top = slot.add(1);
                     slot = top.add(shape.depth(class));
@@ -362,16 +366,10 @@ impl Cache {
             true => class.offset() < shape.longest_exact,
             false => !COMPACT && at < shape.class_count(),
         };
-        // SAFETY: the class has its ends. Fixed stacks follow the table and each other, each after
-        // its null, and loose slots are followed by their tail.
-        let depth = is_served.then(|| unsafe {
-            let null = match at {
-                _ if COMPACT => return shape.depth(class),
-                _ if !shape.is_fixed() => return (*(*ends).end.cast::<Tail>()).depth.into(),
-                0 => self.0.as_ptr().add(shape.class_count()).cast(),
-                _ => (*ends.sub(1)).end,
-            };
-            ((*ends).end.addr().wrapping_sub(null.addr()) / WORD).wrapping_sub(1)
+        let depth = is_served.then(|| match COMPACT {
+            true => shape.depth(class),
+            // SAFETY: the class has its ends, and loose slots are followed by their tail.
+            false => unsafe { (*(*ends).end.cast::<Tail>()).depth.into() },
         })?;
         Some((ends, depth))
     }
@@ -379,13 +377,12 @@ impl Cache {
     /// The stack of `class`, if there is one.
     #[inline(always)]
     pub(crate) fn stack(&mut self, class: SizeClass) -> Option<Stack<'_>> {
-        let ((ends, depth), is_loose) = (self.find(class)?, !self.shape().is_fixed());
+        let (ends, depth) = self.find(class)?;
         Some(Stack {
             // SAFETY: the class has its ends, and the cache is borrowed for as long as the stack.
             ends: unsafe { &mut *ends },
             depth,
             class,
-            is_loose,
         })
     }
 
@@ -393,7 +390,7 @@ impl Cache {
     #[inline]
     pub(crate) fn review(&mut self) -> (usize, usize) {
         let (shape, mut cached, mut idle) = (self.shape(), 0, 0usize);
-        for at in 0..shape.class_count() * usize::from(!shape.is_fixed()) {
+        for at in 0..shape.class_count() * usize::from(!COMPACT) {
             // SAFETY: the table has the ends of so many classes.
             if unsafe { self.0.add(at).as_ref() }.end != Ends::NO_SLOTS.end
                 && let Some(mut stack) = self.stack(shape.class_at(at))
@@ -407,7 +404,7 @@ impl Cache {
 
     /// The bytes of the table and of any loose slots.
     pub(crate) fn overhead(&self) -> usize {
-        let loose = self.classes().filter(|_| !self.shape().is_fixed());
+        let loose = self.classes().filter(|_| !COMPACT);
         let depths = loose.filter_map(|class| Some(self.find(class)?.1));
         let table = self.has_table().then(|| Self::len_for(self.shape()));
         table.unwrap_or(0) + depths.map(stack::loose_len).sum::<usize>()
@@ -423,7 +420,7 @@ impl Cache {
     /// Whether all loose slots lie where `is_held` says that there is memory. Until they are known
     /// to, an audit must not read them.
     pub(crate) fn is_anchored(&self, is_held: impl Fn(Range<usize>) -> bool) -> bool {
-        let mut loose = self.classes().filter(|_| !self.shape().is_fixed());
+        let mut loose = self.classes().filter(|_| !COMPACT);
         loose.all(|class| {
             // SAFETY: the class has its ends.
             let end = unsafe { (*self.ends(class, class.is_exact())).end };
@@ -461,37 +458,14 @@ impl Cache {
         let Some((ends, depth)) = self.find(class) else {
             return Some(&[]);
         };
-        let is_due = !self.shape().is_fixed() || depth == self.shape().depth(class);
         // SAFETY: the class has its ends. The slots are read only once they are known to be the
         // stack's own.
         unsafe {
             let Ends { top, end } = ends.read();
             let base = end.wrapping_sub(depth);
-            let in_place = is_due && (base..=end).contains(&top);
+            let in_place = (base..=end).contains(&top);
             (in_place && top.is_aligned() && base.sub(1).read().is_none())
                 .then(|| slice::from_raw_parts(base, top.offset_from_unsigned(base)))
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_stack_of_a_cpu_moves_a_block_or_more_at_once() {
-        for total in (Shape::MIN_HEAP.ilog2()..30).map(|log2| 1 << log2) {
-            let shape = Shape::for_cpu(total);
-            let mut table = vec![0u128; Cache::len_for(shape).div_ceil(16)];
-            let start = NonNull::from(&mut *table).cast();
-            // SAFETY: the table is long enough, outlives the cache, and goes to no heap.
-            let block = |layout: Layout| Some(unsafe { Block::new(start, layout.size()) });
-            let mut cache = Cache::new(shape, 1, block).unwrap();
-            for class in shape.classes() {
-                let stack = cache.stack(class).unwrap();
-                assert_eq!(stack.depth(), shape.depth(class));
-                assert!((1..=stack.batch()).contains(&stack.slab_batch()));
-            }
         }
     }
 }

@@ -11,8 +11,6 @@ pub(crate) struct Shape {
     /// The size of heap that the shape was chosen for: a power of two.
     total: usize,
     pub(super) medium_classes: u8,
-    /// Whether the stacks lie in the table, at their usual depth. Otherwise they start with none.
-    is_fixed: bool,
 }
 
 impl Shape {
@@ -29,41 +27,41 @@ impl Shape {
         longest_exact: 0,
         total: Self::MIN_HEAP / 2,
         medium_classes: 0,
-        is_fixed: true,
     };
 
-    /// The shape for a CPU that has `total` bytes as its share, a power of two from
-    /// [`MIN_HEAP`](Self::MIN_HEAP) up.
-    pub(crate) fn for_cpu(total: usize) -> Self {
-        let longest_exact = (total / 256).clamp(16 * GRANULE, SMALL_MAX >> u32::from(COMPACT));
-        Self::new(total, longest_exact, THRIFTY_MAX, true)
-    }
-
-    /// The same for a whole heap, whose stacks are blocks of their own unless it is firmware.
+    /// The shape for a heap of `total` bytes, a power of two from [`MIN_HEAP`](Self::MIN_HEAP) up.
     pub(crate) fn for_heap(total: usize) -> Self {
-        let longest_exact = (total / 128).clamp(16 * GRANULE, EXACT_MAX);
         match COMPACT {
-            true => Self::for_cpu(total),
-            false => Self::new(total, longest_exact, MEDIUM_MAX, false),
+            true => Self::new(total, (total / 256).clamp(16 * GRANULE, SMALL_MAX / 2), 0),
+            false => Self::new(
+                total,
+                (total / 128).clamp(16 * GRANULE, EXACT_MAX),
+                MEDIUM_MAX.min(total / 128) * usize::from(total >= Self::ROOMY_HEAP),
+            ),
         }
     }
 
-    fn new(total: usize, longest_exact: usize, longest: usize, is_fixed: bool) -> Self {
-        let medium_classes = match !COMPACT && total >= Self::ROOMY_HEAP {
-            true => SizeClass::medium(longest.min(total / 128)).index() + 1 - EXACT_MAX / GRANULE,
+    /// The shape for a CPU whose cache may take `allowance` bytes, if that is worth having.
+    #[cfg(target_has_atomic = "ptr")]
+    pub(crate) fn for_cpu(allowance: usize) -> Option<Self> {
+        let total = 1 << allowance.min(Self::FULL_HEAP).checked_ilog2()?;
+        let longest = (total / 16).clamp(16 * GRANULE, THRIFTY_MAX);
+        (total >= 128 * GRANULE).then(|| match COMPACT {
+            true => Self::for_heap(2 * total),
+            false => Self::new(total, longest.min(SMALL_MAX), longest),
+        })
+    }
+
+    fn new(total: usize, longest_exact: usize, longest: usize) -> Self {
+        let medium_classes = match longest > SMALL_MAX {
+            true => SizeClass::medium(longest).index() + 1 - EXACT_MAX / GRANULE,
             false => 0,
         } as u8;
         Self {
             longest_exact,
             total,
             medium_classes,
-            is_fixed,
         }
-    }
-
-    #[inline]
-    pub(super) fn is_fixed(self) -> bool {
-        COMPACT || self.is_fixed
     }
 
     /// The size of heap that the shape suits, until it has doubled.

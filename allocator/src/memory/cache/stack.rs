@@ -25,8 +25,6 @@ pub(crate) struct Stack<'a> {
     pub(super) ends: &'a mut Ends,
     pub(super) depth: usize,
     pub(super) class: SizeClass,
-    /// Whether the slots, if it has any, are a block of their own, and have a [`Tail`].
-    pub(super) is_loose: bool,
 }
 
 /// The bytes of a block that holds `depth` slots, their null and their tail.
@@ -100,7 +98,7 @@ impl Stack<'_> {
     #[inline]
     fn tail(&mut self) -> Option<&mut Tail> {
         // SAFETY: loose slots are followed by their tail, in their own block.
-        (self.is_loose && self.depth > 0).then(|| unsafe { &mut *self.ends.end.cast() })
+        (!COMPACT && self.depth > 0).then(|| unsafe { &mut *self.ends.end.cast() })
     }
 
     /// Moves a loose stack to `depth` slots, in the block that `allocate` gives for the layout that
@@ -111,7 +109,7 @@ impl Stack<'_> {
         allocate: impl FnOnce(Layout) -> Option<Block>,
     ) -> Option<Block> {
         let (len, old_len) = (self.len(), loose_len(self.depth));
-        (self.is_loose && (len..=Self::DEEPEST).contains(&depth)).then_some(())?;
+        (!COMPACT && (len..=Self::DEEPEST).contains(&depth)).then_some(())?;
         let null = self.ends.end.wrapping_sub(self.depth + 1);
         // SAFETY: a loose stack has a tail.
         let mut tail = unsafe { self.ends.end.cast::<Tail>().read() };
@@ -136,6 +134,14 @@ impl Stack<'_> {
         let old = NonNull::new(null.cast()).filter(|_| old_len > 0)?;
         // SAFETY: an earlier call was given this block, and nothing points into it now.
         Some(unsafe { Block::new(old, old_len) })
+    }
+
+    /// Whether its latest block has the alignment of `layout`.
+    #[inline]
+    pub(crate) fn has_aligned(&self, layout: Layout) -> bool {
+        // SAFETY: by *Stacked*, the slot below `top` is a block, or the stack's null.
+        let latest = unsafe { self.ends.top.sub(1).read() };
+        latest.is_some_and(|start| start.addr().get() & (layout.align() - 1) == 0)
     }
 
     /// The latest block that has the alignment of `layout`, among the few on top, if the stack's

@@ -84,6 +84,7 @@ unsafe extern "C" fn start(start_info: u32) -> ! {
     serial::set_command_line(info.command_line());
     percpu::set_boot_apic_id(apic::enable());
     CpuId::BOOT.data().calls.open();
+    CpuId::BOOT.data().offers.open();
     if let Some(rsdp) = info.rsdp {
         // SAFETY: the loader gave this address.
         unsafe { madt::add_cpus(rsdp) };

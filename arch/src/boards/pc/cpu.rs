@@ -130,7 +130,7 @@ fn run(cpus: impl Iterator<Item = CpuId> + Clone, task: &(dyn Fn() + Sync)) {
             interrupts::enable();
         }
     };
-    mailbox::deliver(task, others, own_part, calls::relax);
+    mailbox::deliver(task, others, own_part, calls::wait);
     if !was_unmasked {
         interrupts::disable();
     }

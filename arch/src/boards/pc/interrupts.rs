@@ -15,6 +15,7 @@ use core::sync::atomic::compiler_fence;
 use x86_64::structures::idt::{ExceptionVector, PageFaultErrorCode};
 
 use super::apic::{self, Ipi, vector};
+use super::calls;
 use super::handlers::Handlers;
 pub use super::handlers::{HandlerError, Registration};
 use super::percpu::{self, CpuId, NO_SLOT, PerCpu};
@@ -194,7 +195,7 @@ pub(super) fn dispatch(vector: u8, error_code: u64, cr2: usize, at: &Interrupted
 fn interrupt(vector: u8, at: &Interrupted) -> bool {
     match vector {
         vector::TIMER => TIMER.call(at).for_each(drop),
-        vector::CALL => percpu::current().data().calls.serve(),
+        vector::CALL => calls::answer(),
         vector::NUDGE => tlb::answer(),
         _ => {
             let handlers = VECTORS.get(usize::from(vector));

@@ -18,6 +18,9 @@ const _: () = assert!(size_of::<Padded>() == SLOT_BYTES);
 ///
 /// It works from the first instruction, and each heap has a value of its own. Interrupt handlers may
 /// use the heap. In an NMI or a page fault, there is no slot.
+///
+/// The heap takes other CPUs' caches by an interrupt. It skips a CPU that keeps them masked for
+/// about 20 ms, and does not wait for that one again until it has unmasked them.
 pub struct KernelCpus([Padded; MAX_CPUS]);
 
 impl KernelCpus {
@@ -57,6 +60,10 @@ unsafe impl Cpus for KernelCpus {
 
     fn on_each_cpu(&self, f: &(dyn Fn() + Sync)) {
         calls::call_on_each(f);
+    }
+
+    fn for_each_slot(&self, f: &(dyn Fn(&CpuSlot) + Sync)) {
+        calls::offer_to_others(&|| self.with_slot(|slot| slot.into_iter().for_each(f)));
     }
 
     fn relax(&self) {

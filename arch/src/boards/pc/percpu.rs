@@ -80,6 +80,8 @@ pub(super) struct PerCpu {
     pub(super) stack_top: AtomicU64,
     /// Closures for its interrupt handler.
     pub(super) calls: Mailbox,
+    /// The same, for those that take no lock, and whose sender may give up.
+    pub(super) offers: Mailbox,
     /// Closures for its idle loop.
     pub(super) tasks: Mailbox,
     apic_id: AtomicU8,
@@ -100,6 +102,7 @@ pub(super) static PER_CPU: [PerCpu; MAX_CPUS] = [const {
         flushed: AtomicU64::new(0),
         stack_top: AtomicU64::new(0),
         calls: Mailbox::closed(),
+        offers: Mailbox::closed(),
         tasks: Mailbox::closed(),
         apic_id: AtomicU8::new(0),
     }

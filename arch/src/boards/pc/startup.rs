@@ -127,6 +127,7 @@ pub(super) unsafe extern "C" fn run() -> ! {
     apic::enable();
 
     data.calls.open();
+    data.offers.open();
     cpu.set_online(true);
     // A shootdown before that last step did not wait for this CPU, or has waited since before it
     // went offline, and the reset dropped its nudge.
@@ -152,8 +153,10 @@ pub(super) unsafe extern "C" fn run() -> ! {
     interrupts::enable();
     HOTPLUG.call(&Hotplug::Offline).for_each(drop);
     interrupts::disable();
-    while !data.calls.try_close() {
-        calls::relax();
+    for mailbox in [&data.calls, &data.offers] {
+        while !mailbox.try_close() {
+            calls::relax();
+        }
     }
     cpu.set_online(false);
     STOPPING.store(ptr::null_mut(), SeqCst);

@@ -5,6 +5,7 @@ mod dlmalloc;
 mod lists;
 mod ours;
 mod peers;
+pub(crate) mod smp;
 #[cfg(unix)]
 pub(crate) mod threaded;
 
@@ -37,7 +38,7 @@ pub(crate) struct Contender {
 }
 
 impl Contender {
-    const fn new(name: &'static str, unlocked: Player, locked: Player) -> Self {
+    pub(crate) const fn new(name: &'static str, unlocked: Player, locked: Player) -> Self {
         Self {
             name,
             unlocked,

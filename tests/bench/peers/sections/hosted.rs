@@ -2,10 +2,11 @@
 
 use super::speed::TIMES_AS_FAST;
 use crate::{
-    arena::KIB,
-    contenders::threaded::{self, Entrant, HOSTED, LOCKED_TALC, MIMALLOC},
+    arena::{FULL_HEAP, KIB},
+    contenders::threaded::{self, Entrant, HOSTED, LOCKED_TALC, MIMALLOC, SMP},
     jobs::Job,
     race::{self, Track},
+    recorded::Kind,
     report::{Bound, Figure, Row, Table, Targets},
     script::Script,
     synthetic::{self, Blocks, LARGE_CHURN, LIVE_COUNTS, MIXED_CHURN, SMALL_CHURN},
@@ -54,7 +55,35 @@ pub(super) fn two_threads(track: &mut Track, targets: &mut Targets) {
     let gain = (one.get(HOSTED).zip(two.get(HOSTED))).map_or(0.0, |(one, two)| one / two);
     let what = "two threads, 16 KiB to 1 MiB, against one";
     targets.judge(what, "× the throughput", Bound::AtLeast(1.5), Some(gain));
+    recorded_on_two(&mut sheet, targets);
     sheet.table.finish();
+}
+
+/// Each thread plays a whole trace. A tight heap has twice what both can have live.
+fn recorded_on_two(sheet: &mut Sheet, targets: &mut Targets) {
+    const ROUNDS: usize = 15;
+
+    let (mut roomy, mut tight) = (Vec::new(), Vec::new());
+    for trace in (sheet.track.recorded.iter()).filter(|it| it.kind == Kind::Heap) {
+        let (name, job) = (&trace.name, Job::Private(&trace.script, 2));
+        roomy.push(sheet.row(&format!("{name}, 2 threads"), job, ROUNDS));
+        let bytes = (4 * trace.script.peak_bytes()).min(FULL_HEAP);
+        tight.push(sheet.row_within(Some(bytes), &format!("{name}, 2 threads, 2×"), job, ROUNDS));
+    }
+    if roomy.is_empty() {
+        return;
+    }
+    let mut judge =
+        |what, least, ratio| targets.judge(what, TIMES_AS_FAST, Bound::Above(least), ratio);
+    let roomy = speed_up(&Row::geometric_mean(&roomy), MIMALLOC);
+    judge("two threads, recorded traces, against mimalloc", 1.0, roomy);
+    let tight = Row::geometric_mean(&tight);
+    let ratio = (tight.get(LOCKED_TALC)).map(|talc| tight.get(SMP).map_or(0.0, |ours| talc / ours));
+    judge(
+        "the same in twice their peak, against locked talc",
+        1.0,
+        ratio,
+    );
 }
 
 pub(super) fn one_thread(track: &mut Track, targets: &mut Targets) {
@@ -125,16 +154,24 @@ impl<'a> Sheet<'a> {
 
     /// Prints and returns each entrant's best round.
     fn row(&mut self, label: &str, job: Job, rounds: usize) -> Row {
-        let mut best = vec![Some(f64::INFINITY); self.entrants.len()];
+        self.row_within(None, label, job, rounds)
+    }
+
+    /// The same in a heap of so many `bytes`, if given. Hosted allocators can't be held to that.
+    fn row_within(&mut self, bytes: Option<usize>, label: &str, job: Job, rounds: usize) -> Row {
+        let start = |it: &&Entrant| match bytes.is_none() || it.contender.is_some() {
+            true => Figure::Whole(f64::INFINITY),
+            false => Figure::Absent,
+        };
+        let mut best: Vec<_> = self.entrants.iter().map(start).collect();
         for index in race::turns(best.len(), self.track.rounds.map_or(rounds, usize::from)) {
-            let run = self.entrants[index].run;
-            best[index] = best[index].and_then(|it| Some(it.min(run(&mut self.track.arena, job)?)));
+            if let Figure::Whole(least) = best[index] {
+                let region = self.track.arena.region(bytes.unwrap_or(FULL_HEAP));
+                let time = (self.entrants[index].run)(region, job);
+                best[index] = time.map_or(Figure::NoRoom, |it| Figure::Whole(it.min(least)));
+            }
         }
-        let names = self.entrants.iter().map(|it| it.name);
-        let figures = best
-            .iter()
-            .map(|it| it.map_or(Figure::NoRoom, Figure::Whole));
-        let row = Row(names.zip(figures).collect());
+        let row = Row(self.entrants.iter().map(|it| it.name).zip(best).collect());
         self.table.row(label, &row);
         row
     }

@@ -140,12 +140,21 @@ fn play_within(
     (player.play)(region, play)
 }
 
-/// The percentage of `bytes` that is live when a request first fails, as a mean over seeds.
 fn in_use(track: &mut Track, bytes: usize, script: impl Fn(u64) -> Script) -> Row {
+    in_use_among(&mut track.arena, &track.contenders, bytes, script)
+}
+
+/// The percentage of `bytes` that is live when a request first fails, as a mean over seeds.
+pub(super) fn in_use_among(
+    arena: &mut Arena,
+    contenders: &[&Contender],
+    bytes: usize,
+    script: impl Fn(u64) -> Script,
+) -> Row {
     // A large heap holds so many blocks that seeds hardly differ.
     let seeds = (16 * MIB / bytes).clamp(if bytes < FULL_HEAP { 4 } else { 2 }, 200);
     let scripts: Vec<Script> = (0..seeds as u64).map(script).collect();
-    each(track, |arena, contender| {
+    let figure = |contender: &&Contender| {
         let cap = contender.walks_lists.then_some(CAP);
         let mean = |player| {
             let live_bytes = scripts.iter().map(|script| {
@@ -156,8 +165,9 @@ fn in_use(track: &mut Track, bytes: usize, script: impl Fn(u64) -> Script) -> Ro
             Some(100.0 * live_bytes.sum::<Option<f64>>()? / (seeds as f64 * bytes as f64))
         };
         let best = players(contender).filter_map(mean).reduce(f64::max);
-        best.map_or(Figure::TooSlow, Figure::Whole)
-    })
+        (contender.name, best.map_or(Figure::TooSlow, Figure::Whole))
+    };
+    Row(contenders.iter().map(figure).collect())
 }
 
 /// The fewest bytes in which any of the contender's forms runs the script, to within `step`.

@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 mod advice;
+mod cpus;
 #[cfg(unix)]
 mod hosted;
 mod latency;
@@ -68,6 +69,11 @@ pub(crate) const ALL: &[Section] = &[
         name: "smallest",
         title: "The smallest heap for each trace",
         run: memory::smallest,
+    },
+    Section {
+        name: "cpus",
+        title: "Many simulated CPUs",
+        run: cpus::run,
     },
     Section {
         name: "pools",

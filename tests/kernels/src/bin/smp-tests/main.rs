@@ -6,6 +6,7 @@
 extern crate alloc;
 
 mod cpus;
+mod drain;
 mod handlers;
 mod heap;
 mod paging;
