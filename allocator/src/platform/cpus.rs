@@ -50,12 +50,13 @@ pub unsafe trait Cpus: Sync {
     ///
     /// This is how the heap takes back the caches of idle CPUs: before a request fails, in `purge`,
     /// and now and then for a CPU that can't get its part of the cache budget. So it is called outside
-    /// `with_slot`, but from wherever the heap is used: perhaps in a handler, with a spin lock held,
+    /// `with_slot`, but from any request or free: perhaps in a handler, with a spin lock held,
     /// and on many CPUs at once. **Never wait without bound for a CPU that has interrupts masked.**
     ///
     /// `f` is a few instructions that take no lock, and may run on any CPU. It does no harm to
     /// give it the caller's own slot. Either send each CPU an interrupt whose handler calls
-    /// `with_slot`, or keep a lock with each slot and try that.
+    /// `with_slot`, or keep a lock with each slot and try that. `cpu_offline` and `cpu_online`
+    /// do nothing if they are shown no slot, so `with_slot` should wait for such a lock.
     fn for_each_slot(&self, f: &(dyn Fn(&CpuSlot) + Sync)) {
         let _ = f;
     }

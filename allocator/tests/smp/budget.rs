@@ -44,7 +44,7 @@ pub(crate) fn fill_in_turn(machine: &Machine, cpus: usize, after_each: impl Fn(u
 
 #[test]
 fn one_cache_holds_at_most_6_mib_and_a_sixteenth_of_the_heap() {
-    for bytes in [16, 33, 64, 160, KIB, 8 * KIB, 33 * KIB, KIB * KIB].map(|it| it * KIB) {
+    for bytes in [16, 38, 64, 160, KIB, 8 * KIB, 33 * KIB, KIB * KIB].map(|it| it * KIB) {
         let machine = Machine::new(MockCpus::without_calls(), &[bytes]);
         let held = fill_cache(&machine, 0);
         assert!(held <= (bytes / 16).min(6 * MIB), "{held} of {bytes}");
@@ -132,6 +132,25 @@ fn a_cpu_that_comes_late_gets_the_budget_that_idle_ones_hold() {
     assert!(late(100) > 50.0);
     late(300);
     assert_eq!(late(100), 0.0);
+}
+
+#[test]
+#[cfg(not(feature = "checked"))]
+fn a_cpu_that_comes_late_gets_a_cache_though_the_idle_ones_are_out_of_reach() {
+    let machine = Machine::new(MockCpus::without_calls(), &[16 * MIB]);
+    (0..32).for_each(|cpu| _ = fill_cache(&machine, cpu));
+    assert!(locked_percent(&machine, &[32], Layout::new::<[u64; 8]>(), 4, 200) < 1.0);
+}
+
+#[test]
+#[cfg(not(feature = "checked"))]
+fn the_caches_that_a_fork_has_lost_leave_their_budget_to_the_child() {
+    let machine = Machine::new(MockCpus::without_calls(), &[MIB]);
+    fill_in_turn(&machine, 255, |_| ());
+    machine.freeze();
+    // SAFETY: this thread froze it, and plays none of those CPUs again.
+    unsafe { machine.thaw_alone() };
+    assert!(locked_percent(&machine, &[255], Layout::new::<[u64; 60]>(), 10, 100) < 1.0);
 }
 
 #[test]

@@ -40,7 +40,9 @@ struct LockedCpus([Spinlock<CpuSlot>; 8]);
 unsafe impl Cpus for LockedCpus {
     fn with_slot<T>(&self, f: impl FnOnce(Option<&CpuSlot>) -> T) -> T {
         without_interrupts(|| {
-            let slot = cpu_number().and_then(|cpu| self.0.get(cpu)?.try_lock());
+            let slot = cpu_number()
+                .and_then(|cpu| self.0.get(cpu))
+                .map(Spinlock::lock);
             f(slot.as_deref())
         })
     }

@@ -70,9 +70,13 @@ unsafe impl Context for ThreadContext {
 #[cold]
 fn without_number() -> Cpu {
     let take_lowest = |taken: usize| Some(taken | taken.checked_add(1)?);
-    if NUMBER.replace(WITHOUT) == UNASKED
-        && let Ok(taken) = TAKEN.fetch_update(Acquire, Relaxed, take_lowest)
-    {
+    let is_first = NUMBER.replace(WITHOUT) == UNASKED;
+    if is_first && let Some(bit) = EXIT.value() {
+        // The thread has a number, and has lost its thread-locals.
+        NUMBER.set(bit.addr().trailing_zeros() as usize);
+        return Cpu::Exclusive(NUMBER.get());
+    }
+    if is_first && let Ok(taken) = TAKEN.fetch_update(Acquire, Relaxed, take_lowest) {
         let number = taken.trailing_ones() as usize;
         let bit = ptr::without_provenance_mut(1 << number);
         // SAFETY: `give_back` is safe.
@@ -93,6 +97,8 @@ mod tests {
     fn a_number_goes_back_though_the_thread_locals_have_gone_first() {
         let number = ThreadContext::cpu();
         assert_eq!(TAKEN.load(Relaxed), 1 << number);
+        NUMBER.set(UNASKED);
+        assert_eq!(ThreadContext::cpu(), number);
         EXIT.fire_after(|| NUMBER.set(UNASKED));
         assert_eq!(TAKEN.load(Relaxed), 0);
     }

@@ -31,6 +31,12 @@ impl OnExit {
         self.key(|| ()).is_some_and(set)
     }
 
+    /// What this thread has armed it with, if the call is yet to be made.
+    pub(super) fn value(&self) -> Option<NonNull<c_void>> {
+        // SAFETY: the key is live.
+        NonNull::new(unsafe { libc::pthread_getspecific(self.key(|| ())?) })
+    }
+
     /// The key. A caller that finds none runs `first`, and makes one. It never waits, since a fork
     /// could leave it waiting.
     pub(super) fn key(&self, first: impl FnOnce()) -> Option<libc::pthread_key_t> {
@@ -55,10 +61,9 @@ impl OnExit {
     /// Makes the call now, if it is due, after `first`: a test's way to lose the thread-locals.
     #[cfg(test)]
     pub(super) fn fire_after(&self, first: impl FnOnce()) {
-        let key = self.key(|| ()).unwrap();
+        let (key, value) = (self.key(|| ()).unwrap(), self.value().unwrap());
         // SAFETY: the key is live. As at a thread's end, its value is cleared, and then passed on.
         unsafe {
-            let value = NonNull::new(libc::pthread_getspecific(key)).unwrap();
             libc::pthread_setspecific(key, core::ptr::null());
             first();
             (self.call)(value.as_ptr());

@@ -47,7 +47,7 @@ impl HostedHeap {
     }
 
     /// Drains every thread's cache, and gives every idle page back to the system now. Returns the
-    /// bytes that went. Off Linux, other threads drain their caches only at their next free.
+    /// bytes that went. Without Linux's `membarrier`, other threads drain theirs at their next free.
     pub fn purge(&self) -> usize {
         heap().purge()
     }

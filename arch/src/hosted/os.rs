@@ -71,7 +71,7 @@ pub(super) unsafe fn discard(pages: NonNull<[u8]>, access: c_int) -> Result<(), 
 
 /// Whether `MADV_DONTNEED` frees pages at once, and leaves zeros. Only Linux promises that, and an
 /// emulator of it, such as qemu-user, may report success and do nothing. So it is tried, once.
-fn advice_zeroes() -> Result<bool, Refused> {
+pub(super) fn advice_zeroes() -> Result<bool, Refused> {
     /// The answer plus one, or zero. A lock here could be inherited held through a `fork`.
     static KNOWN: AtomicU8 =
         AtomicU8::new(!cfg!(any(target_os = "linux", target_os = "android")) as u8);

@@ -61,6 +61,10 @@ pub(super) fn seated<T>(call: impl FnOnce() -> T) -> T {
 /// A thread for which this fails works on the shared heaps.
 fn sit_down() {
     set_up();
+    if let Some(seat) = EXIT.value() {
+        // SAFETY: the value is this thread's seat, and seats stay for good.
+        return SEAT.set(Some(unsafe { seat.cast().as_ref() }));
+    }
     let Some(seat) = Seat::take() else { return };
     // SAFETY: this thread owns the seat until that call, or else gives it up here.
     unsafe {
@@ -99,6 +103,9 @@ fn set_up() {
             Some(after_fork::<false>),
             Some(after_fork::<true>),
         );
+        // The trial needs a mapping, which may not be had by the time that pages are to go back.
+        #[cfg(target_os = "linux")]
+        let _ = os::advice_zeroes();
     });
 }
 
@@ -129,11 +136,12 @@ extern "C" fn after_fork<const IN_CHILD: bool>() {
         unsafe {
             if IN_CHILD {
                 seats::give_up_on_the_busy();
+                seats::admit_visitors();
                 HEAP.thaw_alone();
             } else {
                 HEAP.thaw();
+                seats::admit_visitors();
             }
-            seats::admit_visitors();
         }
     }
 }
@@ -156,10 +164,12 @@ mod tests {
         }
         assert_eq!(heap.used(), 0);
         assert_eq!(heap.try_stats().unwrap().live_bytes > 0, !runheap::CHECKED);
-        EXIT.fire_after(|| {
-            SEAT.set(None);
-            HAS_ASKED.set(false);
-        });
+        let forget = || (SEAT.set(None), HAS_ASKED.set(false)).0;
+        // Another key's destructor may come first, and use the heap.
+        let seat = EXIT.value();
+        forget();
+        assert_eq!((heap.used(), EXIT.value()), (0, seat));
+        EXIT.fire_after(forget);
         assert_eq!(heap.try_stats().unwrap().live_bytes, 0);
     }
 }

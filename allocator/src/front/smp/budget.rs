@@ -3,6 +3,7 @@
 //! The fast path counts no bytes. So a CPU pays the heap's one budget for all that its stacks *could*
 //! hold, and deepens a stack only when that has proved too shallow. It may have as much as it leaves
 //! for the others: *n* CPUs that want more settle at an (*n* + 1)th each, and no count of them is needed.
+//! A part is kept for modest caches, so that a CPU which comes late has one though the rest are idle.
 //!
 //! # Invariants
 //! - **Paid**: `Totals::spent` is the cost of all CPUs' caches, orphans included. It never rises
@@ -24,8 +25,9 @@ const HEAP_SHARE: usize = 8;
 /// In a heap that can't grow, it is also at most this part of what is free.
 const FREE_SHARE: usize = 3;
 
-/// A CPU gives up a cache that costs this many times what is left of the budget.
-const GREED: usize = 3;
+/// This part of the budget is only for *modest* caches, which cost at most the second part of it.
+const RESERVE_SHARE: usize = 8;
+const MODEST_SHARE: usize = 256;
 
 /// Misses and overflows that a deeper stack would have spared, after which a CPU starts anew: its
 /// part of the budget may be with classes that it no longer uses, or with CPUs that are idle.
@@ -36,6 +38,14 @@ const DEEPEST: usize = 126;
 
 /// The alignment of a CPU's table and slots, so that its busiest words share no line with another's.
 const CACHE_LINE: usize = 4 * GRANULE;
+
+/// What a cache may cost that has that `cost` now, when so much of the `budget` is `spent`.
+#[inline]
+fn allowance(cost: usize, spent: usize, budget: usize) -> usize {
+    let left = budget.saturating_sub(spent);
+    let modest = cost.midpoint(left).min(budget / MODEST_SHARE);
+    modest.max(cost.midpoint(left.saturating_sub(budget / RESERVE_SHARE)))
+}
 
 /// The next depth for a stack that has proved too shallow, in a cache that may cost `allowance`.
 #[inline]
@@ -66,6 +76,22 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
         (size / HEAP_SHARE).min(free / FREE_SHARE)
     }
 
+    fn refund(&self, cost: usize) {
+        // A cache that was written off may turn up after all.
+        let less = |spent: usize| Some(spent.saturating_sub(cost));
+        _ = self.totals.spent.fetch_update(Relaxed, Relaxed, less);
+    }
+
+    /// Stops counting the caches that are out of reach for good. No other CPU may be running.
+    pub(super) fn write_off_lost_caches(&self) {
+        self.free_orphans();
+        // The caller's own slot may be among those that are shown.
+        let own = self.as_cpu(None, |cpu| mem::take(&mut cpu.local.cost));
+        self.totals.spent.store(own, Relaxed);
+        self.for_each_local(|local| _ = self.totals.spent.fetch_add(local.cost, Relaxed));
+        self.as_cpu(None, |cpu| cpu.local.cost = own);
+    }
+
     /// Frees the caches of all CPUs that the platform can keep out of them.
     #[cold]
     pub(super) fn take_caches(&self) {
@@ -73,6 +99,10 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
             return;
         }
         self.for_each_local(|local| self.orphans.push(local.give_up_cache()));
+        self.free_orphans();
+    }
+
+    fn free_orphans(&self) {
         // The lock is held while one is freed. So when there are none left, all are free, even those
         // that another CPU has taken for a request of its own.
         let free_one = |mut cpu: Cpu<'_, C, A, S>| {
@@ -91,13 +121,11 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Cpu<'_, C, A, S> {
     #[inline]
     pub(super) fn deepen(&mut self, class: SizeClass, index: u8) {
         let (heap, cost, status) = (self.way.heap, self.local.cost, self.local.status);
-        let left = heap
-            .budget()
-            .saturating_sub(heap.totals.spent.load(Relaxed));
-        if cost / GREED > left {
+        let allowance = allowance(cost, heap.totals.spent.load(Relaxed), heap.budget());
+        if cost / 3 > allowance / 2 {
             return self.drop_cache();
         }
-        let (allowance, cache) = (cost.midpoint(left), &mut self.local.cache);
+        let cache = &mut self.local.cache;
         let is_done = match cache.stack(class).map(|stack| deeper(&stack, allowance)) {
             Some(None) => true,
             Some(Some(depth)) => self.set_depth(class, depth, index).is_some(),
@@ -129,17 +157,17 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Cpu<'_, C, A, S> {
 
     /// A block for the cache itself, which then costs so much `more`.
     fn buy(&mut self, layout: Layout, more: usize, index: u8) -> Option<Block> {
-        let (heap, cost) = (self.way.heap, self.local.cost + more);
+        let (heap, cost) = (self.way.heap, self.local.cost);
         let budget = heap.budget();
-        // INVARIANT: this keeps *Paid*.
-        let pay = |spent: usize| Some(spent + more).filter(|spent| spent + cost <= budget);
+        // INVARIANT: `more` is then at most half of what is left, which keeps *Paid*.
+        let pay = |spent| (cost + more <= allowance(cost, spent, budget)).then(|| spent + more);
         heap.totals.spent.fetch_update(Relaxed, Relaxed, pay).ok()?;
         let block = (self.way).lock(index.into(), |Shard { arena, .. }| {
             (arena.policy().allows_cache()).then(|| arena.allocate_exact(layout))?
         });
         match block {
-            Some(_) => self.local.cost = cost,
-            None => _ = heap.totals.spent.fetch_sub(more, Relaxed),
+            Some(_) => self.local.cost += more,
+            None => heap.refund(more),
         }
         block
     }
@@ -187,7 +215,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Cpu<'_, C, A, S> {
         }
         if let Some(table) = cache.into_table() {
             self.free_own(Some(table));
-            self.way.heap.totals.spent.fetch_sub(cost, Relaxed);
+            self.way.heap.refund(cost);
         }
     }
 }

@@ -183,7 +183,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Cpu<'_, C, A, S> {
     fn catch_up_now(&mut self) {
         let (heap, local) = (self.way.heap, &mut *self.local);
         if local.status == Status::New {
-            // Before the lock: a process sets up `fork` here, and no child may inherit one held.
+            // Before the lock: a process may set up `fork` here, and no child may inherit one held.
             heap.cpus.slot_in_use();
             let seat = heap.common.with(&heap.cpus, |common| {
                 let emptiest = (0..SHARDS).min_by_key(|&seat| common.seats[seat]);

@@ -30,10 +30,12 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     ///
     /// # Safety
     /// As for [`thaw`](Self::thaw). No other CPU that has used the heap may run again, and this one
-    /// must not be inside the heap's source or hook.
+    /// must not be inside the heap's source or hook. `for_each_slot`, which this calls, must never
+    /// show the slot of a CPU that was inside `with_slot` at the freeze.
     pub unsafe fn thaw_alone(&self) {
         // SAFETY: the caller's promise.
-        unsafe { self.thaw_after(|common| common.state.callouts = Callouts::new()) }
+        unsafe { self.thaw_after(|common| common.state.callouts = Callouts::new()) };
+        self.write_off_lost_caches();
     }
 
     /// # Safety
