@@ -6,7 +6,8 @@
 //! | [`LockedHeap`] | A `#[global_allocator]` behind any `lock_api` mutex |
 //! | [`SmpHeap`] | A `#[global_allocator]` with a cache for each CPU, safe in interrupt handlers |
 //! | [`HeapCell`] | One thread, through a shared reference |
-//! | `FirmwareHeap`, `static_heap!` | A `#[global_allocator]` in a critical section, with the feature `critical-section` |
+//! | `FirmwareHeap`, `static_heap!` | A `#[global_allocator]` in constant time and a critical section, with the feature `critical-section` |
+//! | [`Aligned`], [`Chain`], [`Hooked`] | Whole cache lines, two heaps as one, and a hook and a report when a request fails |
 //! | [`Pool`] | Things that die together, on top of any heap |
 //!
 //! ```
@@ -47,8 +48,9 @@ mod layers;
 mod interop;
 
 pub use crate::base::{
-    AllocError, ChunkReport, Corruption, Histogram, Inspect, PageState, PageStats, PageStretch,
-    RegionError, Scale, ScaleError, Stats, TryStats, align_down_size, align_up, align_up_size,
+    AllocError, Cause, ChunkReport, Corruption, Histogram, Inspect, PageState, PageStats,
+    PageStretch, RegionError, Scale, ScaleError, Shortage, Stats, TryStats, align_down_size,
+    align_up, align_up_size,
 };
 #[cfg(feature = "critical-section")]
 pub use crate::front::firmware::{FirmwareHeap, LlffHeap, StaticHeap, TlsfHeap};
@@ -57,9 +59,14 @@ pub use crate::guard::CHECKED;
 #[cfg(feature = "checked")]
 pub use crate::guard::misuse::{Misuse, MisuseHandler, MisuseKind, set_misuse_handler};
 pub use crate::heap::{Heap, region_size_for};
-#[cfg(any(feature = "allocator-api2", feature = "allocator-api2-02"))]
+#[cfg(any(
+    feature = "allocator-api2",
+    feature = "allocator-api2-02",
+    feature = "allocator-api2-03"
+))]
 pub use crate::interop::api2::{HeapRef, PoolRef};
 pub use crate::layers::pool::{Pool, PoolSizes, PoolStats, SiteBytes, SiteTable, Trace, Untraced};
+pub use crate::layers::wrappers::{Aligned, Chain, Hooked, Owns};
 pub use crate::memory::{Advice, Pinned, PurgePolicy, Purgeable};
 #[cfg(target_arch = "wasm32")]
 pub use crate::platform::WasmMemory;

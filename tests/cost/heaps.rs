@@ -1,4 +1,4 @@
-//! The allocators behind one trait, each with no lock, and set up as its documentation advises.
+//! The allocators behind one trait, each set up as its documentation advises.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::NonNull;
@@ -10,6 +10,7 @@ pub(crate) type Block = NonNull<u8>;
 pub(crate) type LinkedList = linked_list_allocator::Heap;
 pub(crate) type Talc = talc::TalcCell<Manual>;
 /// rlsf leaves the size of its table to the user. This one serves blocks of up to 64 KiB.
+#[allow(dead_code, reason = "only an image has it")]
 pub(crate) type Rlsf64Kib = Tlsf<'static, u16, u16, 12, 16>;
 
 /// The methods have the contracts of `runheap::Heap`'s, and no size is zero.
@@ -133,6 +134,46 @@ impl<F: BinInteger, S: BinInteger, const FIRST: usize, const SECOND: usize> Subj
         unsafe { self.reallocate(block, new) }
     }
 }
+
+/// The heaps that have embedded-alloc's methods, and so a critical section.
+macro_rules! locked {
+    ($($heap:ty),*) => {$(
+        impl Subject for $heap {
+            fn empty() -> Self {
+                Self::empty()
+            }
+
+            unsafe fn give(&mut self, start: *mut u8, len: usize) {
+                // SAFETY: the caller's promise.
+                unsafe { self.init(start.expose_provenance(), len) }
+            }
+
+            #[inline(always)]
+            fn take(&mut self, layout: Layout) -> Option<Block> {
+                // SAFETY: the size is not zero.
+                NonNull::new(unsafe { self.alloc(layout) })
+            }
+
+            #[inline(always)]
+            unsafe fn free(&mut self, block: Block, layout: Layout) {
+                // SAFETY: the caller's promise.
+                unsafe { self.dealloc(block.as_ptr(), layout) }
+            }
+
+            #[inline(always)]
+            unsafe fn resize(&mut self, block: Block, old: Layout, new: Layout) -> Option<Block> {
+                // SAFETY: the caller's promise.
+                NonNull::new(unsafe { self.realloc(block.as_ptr(), old, new.size()) })
+            }
+        }
+    )*};
+}
+
+locked!(
+    runheap::FirmwareHeap,
+    embedded_alloc::TlsfHeap,
+    embedded_alloc::LlffHeap
+);
 
 /// talc links `alloc`, which wants a global allocator. Nothing calls it.
 struct Refuse;

@@ -8,9 +8,10 @@
 #![no_main]
 
 mod heaps;
+#[allow(dead_code, reason = "nothing here is timed")]
+mod lock;
 
 use core::alloc::{GlobalAlloc, Layout};
-use core::arch::asm;
 use core::hint::black_box;
 use core::panic::PanicInfo;
 use core::ptr;
@@ -22,8 +23,8 @@ const WITH_SET_UP: bool = option_env!("MEASURED_SET_UP").is_some();
 const MEASURE: fn() = match option_env!("MEASURED_HEAP") {
     None => || {},
     Some(name) => match name.as_bytes() {
-        b"runheap" => bare::<runheap::Heap>,
-        b"runheap, FirmwareHeap" => locked,
+        b"Heap" => bare::<runheap::Heap>,
+        b"FirmwareHeap" => locked,
         b"linked_list_allocator" => bare::<LinkedList>,
         b"talc" => bare::<Talc>,
         b"rlsf" => bare::<Rlsf64Kib>,
@@ -31,8 +32,8 @@ const MEASURE: fn() = match option_env!("MEASURED_HEAP") {
     },
 };
 
-#[unsafe(no_mangle)]
-extern "C" fn __runheap_start() {
+#[cortex_m_rt::entry]
+fn main() -> ! {
     // Any firmware has these three, so every image does.
     let (bytes, len) = black_box((ptr::dangling_mut::<u8>(), 0));
     // SAFETY: the length is zero.
@@ -42,6 +43,9 @@ extern "C" fn __runheap_start() {
         black_box(bytes).write_bytes(black_box(0), len);
     }
     MEASURE();
+    loop {
+        black_box(());
+    }
 }
 
 fn bare<H: Subject>() {
@@ -64,28 +68,6 @@ fn locked() {
         keep::<runheap::StaticHeap<8192>>();
     } else {
         keep::<runheap::FirmwareHeap>();
-    }
-}
-
-/// `runheap-arch` has the same, but its boot code would come with it.
-struct Masked;
-
-critical_section::set_impl!(Masked);
-
-// SAFETY: there is one CPU, so nothing but an exception runs while interrupts are masked.
-unsafe impl critical_section::Impl for Masked {
-    unsafe fn acquire() -> bool {
-        let primask: u32;
-        // SAFETY: masking breaks nothing.
-        unsafe { asm!("mrs {}, primask", "cpsid i", out(reg) primask) };
-        primask & 1 == 0
-    }
-
-    unsafe fn release(was_unmasked: bool) {
-        if was_unmasked {
-            // SAFETY: sections nest, so this was the outermost.
-            unsafe { asm!("cpsie i") };
-        }
     }
 }
 

@@ -1,102 +1,222 @@
-//! Measures RAM and instructions, on the Cortex-M3 under QEMU's `-icount shift=7`.
+//! Measures instructions, stack and RAM, under QEMU's `-icount shift=7`, and prints tables. It ends
+//! in failure if a bound is passed.
+//!
+//! With a timed critical section it measures those alone.
 
 #![no_std]
 #![no_main]
 
 mod heaps;
+mod lock;
+mod meter;
+mod ram;
+mod replay;
 mod stress;
 
-use core::alloc::Layout;
-use core::iter;
+use core::alloc::{GlobalAlloc, Layout};
+use core::hint::black_box;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use heaps::{LinkedList, Rlsf64Kib, Subject, Talc};
-use rlsf::Tlsf;
-use runheap::Heap;
+use embedded_alloc::{LlffHeap, TlsfHeap};
+use heaps::{Block, Subject};
+use meter::Meter;
+use runheap::{FirmwareHeap, Heap};
+use semihosting::{println, process};
 use stress::Stress;
 
-type Rlsf1Kib = Tlsf<'static, u8, u8, 6, 4>;
-type Rlsf4Kib = Tlsf<'static, u8, u8, 8, 4>;
-type Rlsf16Kib = Tlsf<'static, u16, u8, 10, 8>;
-type Rlsf1Mib = Tlsf<'static, u16, u16, 16, 16>;
+const KIB: usize = 1 << 10;
+const IS_M0: bool = !cfg!(target_has_atomic = "ptr");
 
-runheap_arch::entry!(main);
+/// The most instructions that `FirmwareHeap` may mask with one region of under 1 MiB; and more for a
+/// longer one, and for each further one. `docs/firmware.md` has the argument.
+const MASKED: [u32; 3] = if IS_M0 { [450, 15, 160] } else { [200, 10, 75] };
 
-fn main(mut boot: runheap_arch::Boot) {
-    let region = boot.frames.take_region(1 << 20).expect("no RAM");
-    // Each heap has the region until the next is made.
-    let region = region.as_mut_ptr().cast();
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
-    defmt::println!("\nRAM, with the heap's own value counted in. Each cell is the largest block,");
-    defmt::println!("and the bytes that blocks of 24 and of 100 bytes come to.\n");
-    defmt::println!("| RAM | runheap | linked_list_allocator | talc | rlsf |");
-    defmt::println!("|--:|--:|--:|--:|--:|");
-    ram::<Rlsf1Kib>(region, 1 << 10);
-    ram::<Rlsf4Kib>(region, 4 << 10);
-    ram::<Rlsf16Kib>(region, 16 << 10);
-    ram::<Rlsf64Kib>(region, 64 << 10);
-
-    stress::start_counter();
-    defmt::println!("\nInstructions: the most that one call took, and the mean.\n");
-    defmt::println!("| Heap | Allocator | allocate | refuse | free | reallocate |");
-    defmt::println!("|--:|---|--:|--:|--:|--:|");
-    instructions::<Rlsf1Kib>(region, 1 << 10);
-    instructions::<Rlsf16Kib>(region, 16 << 10);
-    instructions::<Rlsf64Kib>(region, 64 << 10);
-    instructions::<Rlsf1Mib>(region, 1 << 20);
+fn bound(what: &str, measured: u32, most: u32) {
+    if measured > most {
+        println!("error: {what} is {measured}, and may be {most}");
+        HAS_FAILED.store(true, Relaxed);
+    }
 }
 
-fn heap<H: Subject>(region: *mut u8, bytes: usize) -> H {
+#[cortex_m_rt::entry]
+fn main() -> ! {
+    meter::start();
+    if lock::IS_TIMED {
+        masked();
+    } else {
+        stack();
+        whole_calls();
+        replay::lua();
+        ram::fresh();
+        ram::least();
+    }
+    process::exit(HAS_FAILED.load(Relaxed).into())
+}
+
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
+    println!("{info}");
+    process::exit(1)
+}
+
+fn memory() -> *mut u8 {
+    static mut MEMORY: [u128; 512 * KIB] = [0; 512 * KIB];
+    (&raw mut MEMORY).cast()
+}
+
+/// A heap of up to 8 MiB. It has the memory until the next is made.
+fn heap<H: Subject>(bytes: usize) -> H {
     let mut heap = H::empty();
-    // SAFETY: the region has 1 MiB, and the heap that had it before is no longer used.
-    unsafe { heap.give(region, bytes) };
+    // SAFETY: the memory is long enough, and the heap that had it before is no longer used.
+    unsafe { heap.give(memory(), bytes) };
     heap
 }
 
-struct Capacity(usize, [usize; 2]);
-
-impl Capacity {
-    fn of<H: Subject>(region: *mut u8, ram: usize) -> Self {
-        let fresh = || heap::<H>(region, ram - size_of::<H>());
-        let layout = |size| Layout::from_size_align(size, 4).unwrap();
-        let mut sizes = (1..=ram / 4).rev().map(|words| words * 4);
-        let largest = sizes.find(|&size| fresh().take(layout(size)).is_some());
-        let filled = [24, 100].map(|size| {
-            let mut heap = fresh();
-            iter::from_fn(|| heap.take(layout(size))).count() * size
-        });
-        Self(largest.unwrap_or(0), filled)
-    }
+fn stress<H: Subject>(bytes: usize, meter: Meter, work: fn(&mut Stress<H>)) -> Stress<H> {
+    let mut stress = Stress::new(heap(bytes), bytes, meter);
+    work(&mut stress);
+    stress
 }
 
-impl defmt::Format for Capacity {
-    fn format(&self, f: defmt::Formatter<'_>) {
-        defmt::write!(f, "{} / {} / {}", self.0, self.1[0], self.1[1]);
+fn masked() {
+    fn row<H: Subject>(name: &str) -> [u32; 6] {
+        let run = |work| stress::<H>(32 * KIB, meter::masked, work);
+        let [random, awkward, large, moved] = [
+            Stress::churn,
+            Stress::churn_awkwardly,
+            Stress::ambush,
+            Stress::grow_and_move,
+        ];
+        let (most, allocate, free) = {
+            let it = run(random);
+            (it.most(), it.allocate.mean(), it.free.mean())
+        };
+        let [awkward, large, moved] = [awkward, large, moved].map(|work| run(work).most());
+        println!("| {name} | {most} | {awkward} | {large} | {moved} | {allocate}, {free} |");
+        [most, awkward, large, moved, allocate, free]
     }
-}
 
-fn ram<Rlsf: Subject>(region: *mut u8, bytes: usize) {
-    defmt::println!(
-        "| {} KiB | {} | {} | {} | {} |",
-        bytes >> 10,
-        Capacity::of::<Heap>(region, bytes),
-        Capacity::of::<LinkedList>(region, bytes),
-        Capacity::of::<Talc>(region, bytes),
-        Capacity::of::<Rlsf>(region, bytes),
+    println!(
+        "| Instructions masked | random calls | awkward ones | large request | 8 KiB moves | mean to allocate, free |"
     );
+    println!("|---|--:|--:|--:|--:|--:|");
+    let [most @ .., allocate, free] = row::<FirmwareHeap>("FirmwareHeap");
+    row::<TlsfHeap>("TlsfHeap");
+    row::<LlffHeap>("LlffHeap");
+    most.into_iter()
+        .for_each(|most| bound("the longest section", most, MASKED[0]));
+    if !IS_M0 {
+        bound("the mean to allocate", allocate, 125);
+        bound("the mean to free", free, 95);
+    }
+
+    println!("\n| FirmwareHeap over | Most instructions masked |\n|---|--:|");
+    for (regions, bytes) in [
+        (1, KIB),
+        (1, 512 * KIB),
+        (1, 8192 * KIB),
+        (2, 32 * KIB),
+        (4, 32 * KIB),
+    ] {
+        let heap = FirmwareHeap::empty();
+        for index in 0..regions {
+            // SAFETY: the memory is long enough, and the heap that had it before is no longer used.
+            unsafe { heap.add_region(memory().add(index * bytes), bytes) }.unwrap();
+        }
+        let mut stress = Stress::new(heap, regions * bytes, meter::masked);
+        stress.churn_awkwardly();
+        println!("| {regions} × {} KiB | {} |", bytes / KIB, stress.most());
+        bound(
+            "the longest section",
+            stress.most(),
+            MASKED[0]
+                + u32::from(bytes >= 1024 * KIB) * MASKED[1]
+                + (regions as u32 - 1) * MASKED[2],
+        );
+    }
+    runheap::static_heap!(static FIXED: [u8; 32 * KIB]);
+    let first = meter::masked(&mut || _ = black_box(&*FIXED));
+    println!("| the set-up of a `static_heap!` | {first} |\n");
+    bound("a static heap's set-up", first, MASKED[0]);
 }
 
-fn instructions<Rlsf: Subject>(region: *mut u8, bytes: usize) {
-    let ours = Stress::run(|| heap::<Heap>(region, bytes), bytes);
-    let theirs = Stress::run(|| heap::<Rlsf>(region, bytes), bytes);
-    for (name, [allocate, refuse, free, resize]) in [("runheap", ours), ("rlsf", theirs)] {
-        defmt::println!(
-            "| {} KiB | {=str} | {} | {} | {} | {} |",
-            bytes >> 10,
-            name,
-            allocate,
-            refuse,
-            free,
-            resize
+/// Calls a heap through pointers, so that none of its frames is part of the caller's.
+struct Called<H>(H);
+
+impl<H: Subject + GlobalAlloc> Subject for Called<H> {
+    fn empty() -> Self {
+        Self(H::empty())
+    }
+
+    unsafe fn give(&mut self, start: *mut u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.give(start, len) }
+    }
+
+    fn take(&mut self, layout: Layout) -> Option<Block> {
+        let call = black_box(H::alloc as unsafe fn(&H, _) -> _);
+        meter::mark_stack();
+        // SAFETY: the size is not zero.
+        black_box(Block::new(unsafe { call(&self.0, layout) }))
+    }
+
+    unsafe fn free(&mut self, block: Block, layout: Layout) {
+        let call = black_box(H::dealloc as unsafe fn(&H, _, _));
+        meter::mark_stack();
+        // SAFETY: the caller's promise.
+        unsafe { call(&self.0, block.as_ptr(), layout) };
+        black_box(());
+    }
+
+    unsafe fn resize(&mut self, block: Block, old: Layout, new: Layout) -> Option<Block> {
+        let call = black_box(H::realloc as unsafe fn(&H, _, _, _) -> _);
+        meter::mark_stack();
+        // SAFETY: the caller's promise.
+        black_box(Block::new(unsafe {
+            call(&self.0, block.as_ptr(), old, new.size())
+        }))
+    }
+}
+
+fn stack() {
+    fn row<H: Subject + GlobalAlloc>(name: &str) -> u32 {
+        let it = stress::<Called<H>>(32 * KIB, meter::stack, Stress::churn);
+        let allocate = it.allocate.most.max(it.refuse.most);
+        println!(
+            "| {name} | {allocate} | {} | {} |",
+            it.free.most, it.resize.most
         );
+        it.most()
+    }
+
+    println!("| Bytes of stack | allocate | free | reallocate |\n|---|--:|--:|--:|");
+    let most = row::<FirmwareHeap>("FirmwareHeap");
+    row::<TlsfHeap>("TlsfHeap");
+    row::<LlffHeap>("LlffHeap");
+    bound("the stack", most, 96);
+}
+
+/// `Heap` is held to within a fiftieth of what it took for these calls when it was first released.
+fn whole_calls() {
+    println!(
+        "\n| `Heap`, instructions: most (mean) | allocate | refuse | free |\n|---|--:|--:|--:|"
+    );
+    for (bytes, limits) in [
+        (KIB, [389, 1174, 189]),
+        (32 * KIB, [288, 943, 96]),
+        (1024 * KIB, [208, 3464, 60]),
+    ] {
+        let it = stress::<Heap>(bytes, meter::instructions, Stress::churn);
+        let tallies = [it.allocate, it.refuse, it.free];
+        semihosting::print!("| {} KiB |", bytes / KIB);
+        tallies
+            .iter()
+            .for_each(|it| semihosting::print!(" {} ({}) |", it.most, it.mean()));
+        println!();
+        for (tally, limit) in tallies.into_iter().zip(limits) {
+            bound("a mean of `Heap`", tally.mean(), limit + limit / 50);
+        }
     }
 }

@@ -157,3 +157,46 @@ fn two_heaps_stay_apart_and_errors_are_logged_by_name() {
         boot(board, "memories", "", 0).prints(&["96 used", "Some(NoRoom)", "Ok(())"]);
     }
 }
+
+#[test]
+fn firmware_on_cortex_m_rt_allocates_in_a_handler_and_reports_a_failure() {
+    for board in &BOARDS[..2] {
+        let run = |name, status| {
+            runheap(&[
+                "--board",
+                board,
+                "cargo",
+                "run",
+                "--profile=kernel",
+                "--bin",
+                name,
+            ])
+            .args(["--package=runheap-cortex-m-rt", "--features=kernel"])
+            .exits(status)
+        };
+        run("interrupts", 0).prints(&["500 packets, 0 bytes live, Ok(())"]);
+        run("wrappers", 1).prints(&[
+            "a frame takes 32 bytes",
+            "external RAM has 5000 bytes live",
+            "no memory for 3000 bytes, aligned to 1: the heap is full",
+        ]);
+    }
+}
+
+#[test]
+fn a_32_bit_heap_that_asks_for_it_has_slabs_and_passes_the_kernel_tests() {
+    runheap(&[
+        "--board",
+        "cortex-m3",
+        "cargo",
+        "run",
+        "--profile=kernel",
+        "--bin=kernel-tests",
+    ])
+    .args([
+        "--package=runheap-test-kernels",
+        "--features=kernel,large-heap",
+    ])
+    .exits(0)
+    .prints(&["slabs_only", "0 failed"]);
+}

@@ -25,10 +25,12 @@ fn every_kernel_example_is_part_of_code_that_is_compiled() {
     for (page, sources) in [
         ("advice", "kernel-demo/examples/paged.rs"),
         (
-            "boards",
-            "kernel-demo/examples/memories.rs kernel-demo/examples/static-heap.rs",
+            "firmware",
+            "kernel-demo/examples/memories.rs kernel-demo/examples/static-heap.rs \
+             kernel-demo/cortex-m-rt/wrappers.rs",
         ),
         ("boot", "kernel-demo/examples/minimal.rs"),
+        ("c", "tests/fixtures/libc/build.rs"),
         (
             "profiling",
             "kernel-demo/examples/profiled.rs tests/kernels/src/bin/profiler-tests.rs \

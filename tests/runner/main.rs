@@ -13,6 +13,7 @@ mod fakes;
 mod foreign;
 mod harness;
 mod images;
+mod libc;
 #[cfg(unix)]
 mod links;
 #[cfg(target_os = "linux")]

@@ -42,17 +42,30 @@ impl Project {
 
     /// Runs cargo, which must succeed, and keeps the binary of a `build` in the project's folder.
     pub(crate) fn cargo(&self, subcommand: &str, binary: &str, more: &[&str]) -> Run {
+        self.cargo_on("x86_64", subcommand, binary, more)
+    }
+
+    /// The same for any `board`. Only the PC's binary can be kept.
+    pub(crate) fn cargo_on(
+        &self,
+        board: &str,
+        subcommand: &str,
+        binary: &str,
+        more: &[&str],
+    ) -> Run {
         // All copies build in one folder, so that their dependencies are compiled once.
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("foreign");
-        let run = runheap(&["cargo", subcommand, "--bin", binary, "--config"])
-            .arg("target.x86_64-unknown-none.rustflags=['-Crelocation-model=static']")
-            .args(more)
-            .env("CARGO_TARGET_DIR", &target)
-            .env_remove("CARGO_MANIFEST_DIR")
-            .current_dir(self.0.path())
-            .exits(0);
+        let run = runheap(&[
+            "--board", board, "cargo", subcommand, "--bin", binary, "--config",
+        ])
+        .arg("target.x86_64-unknown-none.rustflags=['-Crelocation-model=static']")
+        .args(more)
+        .env("CARGO_TARGET_DIR", &target)
+        .env_remove("CARGO_MANIFEST_DIR")
+        .current_dir(self.0.path())
+        .exits(0);
         if subcommand == "build" {
             let built = target.join("x86_64-unknown-none/debug").join(binary);
             fs::copy(built, self.path(binary)).unwrap();

@@ -7,6 +7,7 @@ mod class;
 mod copy;
 mod error;
 mod histogram;
+mod shortage;
 mod stats;
 mod units;
 
@@ -14,5 +15,5 @@ pub(crate) use core::alloc::{GlobalAlloc, Layout};
 pub(crate) use core::ptr::{self, NonNull};
 pub(crate) use core::{convert::identity, fmt, iter, mem, ops::Range, slice};
 
-pub use self::{align::*, error::*, histogram::*, stats::*};
+pub use self::{align::*, error::*, histogram::*, shortage::*, stats::*};
 pub(crate) use self::{class::*, copy::*, units::*};

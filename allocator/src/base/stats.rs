@@ -1,7 +1,9 @@
 //! What a heap says about itself.
 #![forbid(unsafe_code)]
 
-use super::{Corruption, Histogram, Scale};
+use core::alloc::Layout;
+
+use super::{Corruption, Histogram, Scale, Shortage};
 
 /// A heap's use of its memory. `total_bytes` is `live_bytes + free_bytes + metadata_bytes`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,6 +104,11 @@ pub(crate) use inspect;
 pub trait TryStats {
     /// The statistics, or `None` if a lock stays held. What CPUs have cached counts as live.
     fn try_stats(&self) -> Option<Stats>;
+
+    /// Says why `request` does not fit. It does not allocate, or wait.
+    fn explain(&self, request: Layout) -> Shortage {
+        Shortage::new(request, self.try_stats(), 2)
+    }
 }
 
 /// Tries `attempt` for much longer than another CPU holds a lock. The caller may hold it itself.

@@ -21,9 +21,14 @@ pub(crate) const PAGE: usize = 4096;
 
 /// Whether this is a microcontroller, where flash is scarcer than time. Slabs and padded blocks,
 /// which only heaps of many MiB have, are then left out, and so are the copies of hot paths.
+/// The feature `large-heap` says that it is not.
 pub(crate) const COMPACT: bool = cfg!(all(
     target_os = "none",
-    not(any(target_pointer_width = "64", target_arch = "x86"))
+    not(any(
+        target_pointer_width = "64",
+        target_arch = "x86",
+        feature = "large-heap"
+    ))
 ));
 
 /// The most bytes of a block whose maps and pages a shared heap deals with in one hold.

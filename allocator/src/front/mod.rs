@@ -3,7 +3,7 @@
 //! | Type | Arenas | Shared by |
 //! |---|--:|---|
 //! | `HeapCell` | 1 | a `RefCell` |
-//! | `FirmwareHeap` | 1 | a critical section |
+//! | `FirmwareHeap` | none: a `Tlsf` | a critical section |
 //! | `LockedHeap` | 1 | any mutex |
 //! | `SmpHeap` | 8 | a lock each, behind a cache for each CPU |
 //!
@@ -20,4 +20,5 @@ mod locked;
 #[cfg(target_has_atomic = "ptr")]
 pub(crate) mod smp;
 
+pub(crate) use self::shared::pressure::{HOOK_CALLS, call_hook};
 pub use self::{cell::HeapCell, locked::LockedHeap, shared::PressureHook};

@@ -10,6 +10,7 @@ use core::num::NonZero;
 
 use super::header::{Era, HEADER_BYTES, Sealed, State, TAG_GAP};
 use super::hooks::{Ground, Hooks};
+use super::lead;
 use super::misuse::{self, Misuse, MisuseKind};
 use super::owner;
 use super::quarantine::Quarantine;
@@ -193,6 +194,16 @@ impl Hooks for Guarded {
     #[cfg(target_has_atomic = "ptr")]
     fn offer_owner(addr: usize, name: Option<impl core::fmt::Display>, f: impl FnOnce()) -> bool {
         owner::offer(addr, name, f)
+    }
+
+    fn with_lead(layout: Layout, request: impl FnOnce() -> *mut u8) -> *mut u8 {
+        lead::ask(layout, request)
+    }
+
+    unsafe fn read_lead(bytes: NonNull<u8>) -> Option<Layout> {
+        // SAFETY: the caller's promise.
+        let layout = unsafe { lead::read(bytes) };
+        layout.inspect_err(misuse::handle).ok()
     }
 
     fn guard_bytes(&self) -> usize {

@@ -13,6 +13,7 @@
 
 use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
+use super::lead;
 use super::misuse::{Misuse, MisuseKind};
 use super::owner::{OWNER_BYTES, OwnerName};
 use crate::base::*;
@@ -22,18 +23,19 @@ pub(super) const HEADER_BYTES: usize = size_of::<Header>();
 pub(super) const TAG_GAP: usize = OWNER_BYTES + 8;
 
 /// Bytes at the end of a tagged block that are not its user's.
-const TRAILER_BYTES: usize = TAG_GAP + size_of::<u32>();
+pub(super) const TRAILER_BYTES: usize = TAG_GAP + size_of::<u32>();
 
 const FENCE: u8 = 0xfd;
-const POISON: u8 = 0x5a;
+pub(super) const POISON: u8 = 0x5a;
 
 /// A longer block is poisoned only this far, so that freeing it does not fault all its pages in.
 const MAX_POISON: usize = 16 << 20;
 
-/// The bits below the seal: the alignment's logarithm, and whether the block has an owner.
+/// The bits below the seal: the alignment's logarithm, and whether the block has an owner, and a lead.
 const ALIGN: usize = 63;
 const OWNED: usize = 64;
-const UNSEALED: usize = ALIGN | OWNED;
+const LED: usize = 128;
+const UNSEALED: usize = ALIGN | OWNED | LED;
 
 #[repr(C)]
 struct Header {
@@ -84,6 +86,29 @@ fn seal(block: NonNull<u8>, size: usize, fields: usize, state: State, era: Era) 
     hash & !UNSEALED | fields
 }
 
+/// The layout that C knows, if the header before `block` is that of one with so long a `lead`. It does
+/// not check the seal, so the result is fit only for a report.
+///
+/// # Safety
+/// `block` must be aligned to a word, and the word before it fit to read. So must the rest of a header,
+/// if that word can be the last of one.
+pub(super) unsafe fn peek_led(block: NonNull<u8>, lead: usize) -> Option<Layout> {
+    let header = block.as_ptr().cast::<Header>().wrapping_sub(1);
+    // SAFETY: the caller's promise.
+    let fields = unsafe { (*header).sealed } & UNSEALED;
+    if fields & LED == 0 || 1usize.checked_shl((fields & ALIGN) as u32) != Some(lead) {
+        return None;
+    }
+    let trailer = if fields & OWNED == 0 {
+        0
+    } else {
+        TRAILER_BYTES
+    };
+    // SAFETY: the caller's promise.
+    let size = unsafe { (*header).link.size.load(Relaxed) };
+    Layout::from_size_align(size.checked_sub(lead + trailer)?, lead).ok()
+}
+
 /// A block, and what its header says. Holding one proves that its whole extent is part of a run in
 /// use, with the chunk's provenance, until it is [erased](Self::erase) or its heap is unlocked.
 #[derive(Clone, Copy)]
@@ -93,6 +118,7 @@ pub(crate) struct Sealed {
     pub(super) state: State,
     pub(super) era: Era,
     owner: Option<OwnerName>,
+    has_lead: bool,
 }
 
 impl Sealed {
@@ -108,6 +134,7 @@ impl Sealed {
             state: State::Live,
             era,
             owner: None,
+            has_lead: lead::is_asked(layout),
         };
         sealed.write_with_fences();
     }
@@ -133,12 +160,14 @@ impl Sealed {
             state,
             era,
             owner: (fields & OWNED != 0).then_some(OwnerName(header.owner)),
+            has_lead: fields & LED != 0,
         })
     }
 
     #[inline]
     fn write(self) {
-        let fields = self.owner.map_or(0, |_| OWNED) | self.layout.align().ilog2() as usize;
+        let flags = self.owner.map_or(0, |_| OWNED) | if self.has_lead { LED } else { 0 };
+        let fields = flags | self.layout.align().ilog2() as usize;
         let next = match self.state {
             State::Freed(Some(next)) => next.as_ptr(),
             _ => ptr::null_mut(),
@@ -278,20 +307,35 @@ impl Sealed {
         size.saturating_sub(self.owner.map_or(0, |_| TRAILER_BYTES))
     }
 
+    fn lead(self) -> usize {
+        if self.has_lead {
+            self.layout.align()
+        } else {
+            0
+        }
+    }
+
     #[cold]
     pub(super) fn wrong_layout(self, size: usize, align: usize) -> Misuse {
         Misuse {
-            given: Layout::from_size_align(self.as_asked(size), align).ok(),
+            given: Layout::from_size_align(self.as_asked(size).saturating_sub(self.lead()), align)
+                .ok(),
             ..self.misuse(MisuseKind::WrongLayout, self.addr())
         }
     }
 
     #[cold]
     pub(super) fn misuse(self, kind: MisuseKind, address: usize) -> Misuse {
-        let layout =
-            Layout::from_size_align(self.as_asked(self.layout.size()), self.layout.align());
+        let size = self
+            .as_asked(self.layout.size())
+            .saturating_sub(self.lead());
+        let layout = Layout::from_size_align(size, self.layout.align());
+        let start = self.addr() + self.lead();
+        // A call is reported at the pointer that its caller knows.
+        let is_call = address == self.addr() && kind != MisuseKind::WriteAfterFree;
         Misuse {
-            block: Some((self.addr(), layout.unwrap_or(self.layout))),
+            address: if is_call { start } else { address },
+            block: Some((start, layout.unwrap_or(self.layout))),
             owner: self.owner,
             ..Misuse::at(kind, address)
         }

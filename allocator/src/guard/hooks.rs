@@ -123,6 +123,26 @@ pub(crate) trait Hooks: Sized {
         true
     }
 
+    /// Makes a `request` for a block of `layout` that has a *lead*, as `malloc`'s do: its user gets only
+    /// what follows its first `align` bytes.
+    #[inline]
+    fn with_lead(layout: Layout, request: impl FnOnce() -> *mut u8) -> *mut u8 {
+        request()
+    }
+
+    /// The layout that a lead ends in, as its size and its alignment. `None` if a misuse was reported.
+    ///
+    /// # Safety
+    /// `bytes` must follow such a lead. The checks need only that the words before it can be read.
+    #[inline]
+    unsafe fn read_lead(bytes: NonNull<u8>) -> Option<Layout> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let [size, align] = bytes.cast::<[usize; 2]>().sub(1).read();
+            Some(Layout::from_size_align_unchecked(size, align))
+        }
+    }
+
     /// Bytes of runs that live blocks take beyond their charge.
     fn guard_bytes(&self) -> usize {
         0

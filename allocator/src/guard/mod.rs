@@ -13,6 +13,8 @@ mod guarded;
 #[cfg(feature = "checked")]
 mod header;
 #[cfg(feature = "checked")]
+mod lead;
+#[cfg(feature = "checked")]
 pub(crate) mod misuse;
 #[cfg(feature = "checked")]
 mod owner;
@@ -30,11 +32,11 @@ pub(crate) use self::hooks::{Ground, Hooks};
 /// Whether the feature `checked` is on. Any crate in a build can turn it on for all.
 pub const CHECKED: bool = cfg!(feature = "checked");
 
-/// What this build's checks find. With no checks, there is no such value.
 /// Whether a shared heap does long work in steps, and gives a huge block a chunk of its own. A
 /// microcontroller's heap is too small to need that, and the checks look at whole blocks anyway.
 pub(crate) const STEPWISE: bool = !crate::base::COMPACT && Guard::CACHES;
 
+/// What this build's checks find. With no checks, there is no such value.
 pub(crate) type Finding = <Guard as Hooks>::Finding;
 
 #[cfg(all(doctest, feature = "checked"))]

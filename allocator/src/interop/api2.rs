@@ -1,10 +1,11 @@
 //! `allocator-api2`'s `Allocator`, so that its `Vec` and `Box`, and hashbrown's tables, can live in
-//! a heap or a pool. Two versions of that crate are in use, and the code for them is the same.
+//! a heap or a pool. Three versions of that crate are in use, and the code for them is the same.
 
 use core::panic::Location;
 
 use crate::base::*;
 use crate::layers::pool::{Pool, Trace};
+use crate::layers::wrappers::{Aligned, Chain, Hooked, Owns};
 use crate::{front, memory::Advice, platform::Source};
 
 /// Any `GlobalAlloc` as an `Allocator`: for a `HostedHeap`, a tagged heap or one of your own.
@@ -133,6 +134,8 @@ macro_rules! allocator {
         allocator!(allocator_api2, [$($generics)*] $type, $supply);
         #[cfg(feature = "allocator-api2-02")]
         allocator!(allocator_api2_02, [$($generics)*] $type, $supply);
+        #[cfg(feature = "allocator-api2-03")]
+        allocator!(allocator_api2_03, [$($generics)*] $type, $supply);
     };
     ($api:ident, [$($generics:tt)*] $type:ty, $supply:expr) => {
         const _: () = {
@@ -194,3 +197,7 @@ allocator!([C: crate::Cpus, A: Advice + Send, S: Source + Sync] crate::SmpHeap<C
 allocator!([] front::firmware::FirmwareHeap, HeapRef);
 #[cfg(feature = "critical-section")]
 allocator!([const N: usize] front::firmware::StaticHeap<N>, HeapRef);
+
+allocator!([H: GlobalAlloc, const LINE: usize] Aligned<'_, H, LINE>, HeapRef);
+allocator!([A: GlobalAlloc + Owns, B: GlobalAlloc + Owns] Chain<'_, A, B>, HeapRef);
+allocator!([H: GlobalAlloc] Hooked<'_, H>, HeapRef);

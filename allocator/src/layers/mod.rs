@@ -3,3 +3,4 @@
 pub(crate) mod pool;
 #[cfg(target_has_atomic = "ptr")]
 pub mod tags;
+pub(crate) mod wrappers;

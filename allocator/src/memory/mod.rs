@@ -6,6 +6,8 @@
 //! Runs     stretches of a chunk, split and merged; the guard's hooks are called here
 //! pages    which idle pages the platform has
 //! chunk    contiguous memory, and its maps
+//!
+//! Tlsf     a small heap of its own, in constant time, for firmware
 //! ```
 //!
 //! Memory enters as a [`Region`], and a caller's pointer as a [`Block`]. Making either is all the
@@ -22,6 +24,9 @@ mod runs;
 mod cache;
 
 mod engine;
+
+#[cfg(feature = "critical-section")]
+pub(crate) mod tlsf;
 
 #[cfg(target_has_atomic = "ptr")]
 pub(crate) mod deferred;

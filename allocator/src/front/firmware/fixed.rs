@@ -9,8 +9,9 @@ use core::mem::MaybeUninit;
 use core::ops::Deref;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::FirmwareHeap;
+use super::{Chosen, Core, FirmwareHeap};
 use crate::base::*;
+use crate::memory::Region;
 
 /// A [`FirmwareHeap`] with `N` bytes of its own, which needs no `init` call. Declare it with
 /// [`static_heap!`](crate::static_heap!).
@@ -32,17 +33,18 @@ impl<const N: usize> StaticHeap<N> {
         Self {
             heap: FirmwareHeap::empty(),
             started: AtomicBool::new(false),
-            memory: UnsafeCell::new([MaybeUninit::uninit(); N]),
+            memory: UnsafeCell::new([MaybeUninit::new(0); N]),
         }
     }
 
     #[cold]
     fn start(&self) {
-        self.heap.with(|heap| {
+        self.heap.0.with(|heap| {
             if !self.started.load(Relaxed) {
-                // SAFETY: the memory is *Pinned* and *Given once*. 100 bytes make a region, and if
-                // the heap refused them, it would only stay empty.
-                let _ = unsafe { heap.add_region(self.memory.get().cast(), N) };
+                // SAFETY: the memory is *Pinned*, *Given once*, and as yet zero.
+                let region = unsafe { Region::new(self.memory.get().cast(), N, true) };
+                // 100 bytes make a region. If the heap refused them, it would only stay empty.
+                let _ = Chosen::plan(region).map(|plan| Core::add(heap, plan));
                 self.started.store(true, Relaxed);
             }
         });
@@ -67,6 +69,10 @@ inspect!([const N: usize] StaticHeap<N>, Deref::deref);
 impl<const N: usize> TryStats for StaticHeap<N> {
     fn try_stats(&self) -> Option<Stats> {
         (**self).try_stats()
+    }
+
+    fn explain(&self, request: Layout) -> Shortage {
+        (**self).explain(request)
     }
 }
 

@@ -1,30 +1,26 @@
 //! A heap that is locked by critical sections, for firmware.
-//!
-//! It is a type of its own, and not a lock for `LockedHeap`, because critical sections must end in
-//! the reverse order of their starts, and safe code can drop a mutex's guards in any order.
-//!
-//! # Invariants
-//! - **Born**: `heap` is initialised if `born` is set. So a new value is all zeros, and a static one
-//!   costs no flash.
-//! - **Exclusive**: `heap` is used only in a critical section, and while `busy` is set, which turns
-//!   away the handlers that no critical section holds back.
 
 mod fixed;
+mod inner;
+mod masked;
 
-use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, compiler_fence};
+use core::sync::atomic::Ordering::Relaxed;
 
 pub use self::fixed::StaticHeap;
-use super::methods::view_methods;
+use self::inner::{Chosen, Core};
+use self::masked::Masked;
 use crate::base::*;
-use crate::heap::report::{self, View};
-use crate::heap::{Arena, Heap, describe};
-use crate::platform::NoAdvice;
+use crate::heap::describe;
+use crate::memory::Region;
 
-/// A [`Heap`] that does each call in a critical section: a `#[global_allocator]` that interrupt
-/// handlers may use, and that needs no compare-and-swap. It has embedded-alloc's methods.
+/// A heap that allocates, frees and resizes in constant time, each in a critical section: a
+/// `#[global_allocator]` that interrupt handlers may use, and that needs no compare-and-swap. It has
+/// embedded-alloc's methods.
+///
+/// The time grows only with the number of regions. Blocks are copied and wiped outside the critical
+/// section. As with any TLSF, a request may be refused though a free run that is only a little longer
+/// would hold it. `docs/firmware.md` has the bounds, none of which holds under the feature `checked`.
 ///
 /// The program must link an implementation of the `critical-section` crate.
 ///
@@ -40,74 +36,85 @@ use crate::platform::NoAdvice;
 ///
 /// A handler that cannot be masked, such as an NMI's, may interrupt a call. Its own requests then
 /// fail, and the blocks that it frees are leaked. The methods that have no way to say so panic.
-pub struct FirmwareHeap {
-    busy: AtomicBool,
-    born: AtomicBool,
-    heap: UnsafeCell<MaybeUninit<Heap>>,
-}
+pub struct FirmwareHeap(
+    /// Its extra flag says that it has had its `init`.
+    Masked<Chosen>,
+);
 
 /// [`FirmwareHeap`], under one of embedded-alloc's names.
 pub type LlffHeap = FirmwareHeap;
 /// [`FirmwareHeap`], under the other of embedded-alloc's names.
 pub type TlsfHeap = FirmwareHeap;
 
-// SAFETY: `Heap` is `Send`, and by *Exclusive* it has one user at a time.
-unsafe impl Sync for FirmwareHeap {}
-
-/// Holding one proves that its owner set `busy`, in a critical section that outlives it.
-struct Held<'a>(&'a FirmwareHeap);
-
-impl Drop for Held<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        compiler_fence(SeqCst);
-        self.0.busy.store(false, Relaxed);
-    }
-}
-
 impl FirmwareHeap {
     /// A heap with no memory: every request fails until it is given some.
     pub const fn empty() -> Self {
-        Self {
-            busy: AtomicBool::new(false),
-            born: AtomicBool::new(false),
-            heap: UnsafeCell::new(MaybeUninit::uninit()),
-        }
+        Self(Masked::new(<Chosen as Core>::EMPTY))
     }
 
     /// Gives the heap the `size` bytes at `start_addr`, as embedded-alloc's `init` does.
     ///
+    /// 100 bytes can serve a block. If there are too few for that, the heap stays empty: its size is
+    /// zero, and [`explain`](TryStats::explain) says so. [`add_region`](Self::add_region) gives an error instead.
+    ///
     /// # Panics
-    /// If it has been called before, and as [`Heap::init`] does.
+    /// If it has been called before, or there are not even two words.
     ///
     /// # Safety
-    /// As for `Heap::init`.
+    /// The bytes must be valid to read and write, and the heap's alone, for as long as it or any of
+    /// its blocks is in use. They need not be initialised.
+    #[inline]
     pub unsafe fn init(&self, start_addr: usize, size: usize) {
-        self.insist(|heap| {
-            assert!(heap.bottom().is_null(), "the heap is already initialised");
-            // SAFETY: the caller's promise.
-            unsafe { heap.init(ptr::with_exposed_provenance_mut(start_addr), size) }
-        });
+        // SAFETY: the caller's promise.
+        unsafe { self.init_at(ptr::with_exposed_provenance_mut(start_addr), size) }
     }
 
-    /// [`Heap::init_from_slice`].
+    /// [`init`](Self::init), with no `unsafe`.
     ///
     /// # Panics
     /// As that does.
+    #[inline]
     pub fn init_from_slice(&self, mem: &'static mut [MaybeUninit<u8>]) {
-        self.insist(|heap| heap.init_from_slice(mem));
+        // SAFETY: the bytes are exclusive, and live for ever.
+        unsafe { self.init_at(mem.as_mut_ptr().cast(), mem.len()) }
     }
 
-    /// [`Heap::add_region`].
+    /// # Safety
+    /// As for [`init`](Self::init).
+    #[inline]
+    unsafe fn init_at(&self, start: *mut u8, size: usize) {
+        // Two calls that race would both add their regions, which does no harm.
+        assert!(
+            !self.0.extra.load(Relaxed),
+            "the heap is already initialised"
+        );
+        self.0.extra.store(true, Relaxed);
+        assert!(size >= GRANULE, "a heap needs at least two aligned words");
+        // SAFETY: the caller's promise.
+        let region = unsafe { Region::new(start, size, false) };
+        if let Ok(plan) = Chosen::plan(region) {
+            _ = self.insist(|heap| Core::add(heap, plan));
+        }
+    }
+
+    /// Gives the heap another region, of any alignment. Requests try the regions in the order that they
+    /// came, and blocks never span two. A 64th of the region is cleared, outside the critical section.
     ///
     /// # Errors
-    /// As for `Heap::add_region`.
+    /// If the region is too small or too large, wraps, or overlaps one that the heap has.
     ///
     /// # Safety
-    /// As for `Heap::add_region`.
+    /// Unless this fails, the bytes must be valid to read and write, and the heap's alone, for as
+    /// long as it or any of its blocks is in use. They need not be initialised.
     pub unsafe fn add_region(&self, start: *mut u8, len: usize) -> Result<(), RegionError> {
         // SAFETY: the caller's promise.
-        self.insist(|heap| unsafe { heap.add_region(start, len) })
+        let region = unsafe { Region::new(start, len, false) };
+        let last = region.last()?;
+        if self.insist(|heap| Core::overlaps(heap, start.addr(), last)) {
+            return Err(RegionError::Overlaps);
+        }
+        let plan = Chosen::plan(region)?;
+        self.insist(|heap| Core::add(heap, plan))
     }
 
     /// Allocates as `GlobalAlloc::alloc` does, but says why it failed, and accepts a size of zero.
@@ -117,67 +124,84 @@ impl FirmwareHeap {
     /// If there is no room, or the caller has interrupted another call.
     #[inline]
     pub fn allocate(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
-        self.with(|heap| heap.allocate(layout))
-            .unwrap_or(Err(AllocError::Busy))
-    }
-
-    /// [`Heap::size`].
-    pub fn size(&self) -> usize {
-        self.insist(|heap| heap.size())
-    }
-
-    view_methods!(one arena);
-
-    /// Runs `f` on the heap, unless the caller has interrupted another call.
-    #[inline]
-    fn with<T>(&self, f: impl FnOnce(&mut Heap) -> T) -> Option<T> {
-        critical_section::with(|_| {
-            // SAFETY: this is a critical section.
-            let _held = unsafe { self.hold() }?;
-            // SAFETY: the heap is *Born*, and ours by *Exclusive* until `_held` is dropped.
-            Some(f(unsafe { (*self.heap.get()).assume_init_mut() }))
+        NonNull::new(Chosen::alloc(&self.0, layout)).ok_or_else(|| match self.0.with(|_| ()) {
+            Some(()) => AllocError::NoRoom,
+            None => AllocError::Busy,
         })
     }
 
-    fn insist<T>(&self, f: impl FnOnce(&mut Heap) -> T) -> T {
-        match self.with(f) {
-            Some(result) => result,
-            None => panic!("a handler has interrupted the heap"),
-        }
+    /// Bytes in all regions, metadata included.
+    pub fn size(&self) -> usize {
+        self.insist(Core::size)
     }
 
-    /// # Safety
-    /// The result must live within a critical section.
-    #[inline(never)]
-    unsafe fn hold(&self) -> Option<Held<'_>> {
-        if self.busy.load(Relaxed) {
-            return None;
-        }
-        // A handler that comes in before this store has finished by then.
-        self.busy.store(true, Relaxed);
-        compiler_fence(SeqCst);
-        if !self.born.load(Relaxed) {
-            // SAFETY: by *Exclusive*, nothing else uses the heap.
-            unsafe { &mut *self.heap.get() }.write(const { Heap::empty() });
-            self.born.store(true, Relaxed);
-        }
-        Some(Held(self))
+    /// Bytes charged for live blocks: each one's size, rounded up to two words.
+    pub fn used(&self) -> usize {
+        self.insist(Core::used)
+    }
+
+    /// Bytes in all regions, less [`used`](Self::used).
+    pub fn free(&self) -> usize {
+        self.insist(|heap| Core::size(heap).saturating_sub(Core::used(heap)))
+    }
+
+    /// The statistics, which are exact. Their time grows only with the number of regions.
+    pub fn stats(&self) -> Stats {
+        self.insist(Core::stats)
+    }
+
+    /// Audits every invariant, in one critical section that grows with the heap.
+    ///
+    /// # Errors
+    /// The first invariant that is found broken.
+    pub fn check(&self) -> Result<(), Corruption> {
+        self.insist(Core::check)
+    }
+
+    /// Whether `block` lies in one of the heap's regions.
+    pub fn owns(&self, block: NonNull<u8>) -> bool {
+        self.holds(block).unwrap_or_else(|| interrupted())
+    }
+
+    /// The same, unless the caller has interrupted another call.
+    pub(crate) fn holds(&self, block: NonNull<u8>) -> Option<bool> {
+        let addr = block.addr().get();
+        self.0.with(|heap| Core::overlaps(heap, addr, addr))
+    }
+
+    /// A report on each region: see [`Heap::chunks`](crate::Heap::chunks). Each takes one critical
+    /// section, which grows with the region's free runs.
+    pub fn chunks(&self, scale: Scale) -> impl Iterator<Item = ChunkReport> {
+        let mut cursor = Some(0);
+        iter::from_fn(move || self.insist(|heap| heap.chunk(&mut cursor, scale)))
+    }
+
+    /// The state of every page: see [`Heap::page_map`](crate::Heap::page_map). Each stretch takes one
+    /// critical section, which grows with its region's free runs.
+    pub fn page_map(&self) -> impl Iterator<Item = PageStretch> {
+        let mut cursor = Some(0);
+        iter::from_fn(move || self.insist(|heap| heap.stretch(&mut cursor)))
+    }
+
+    fn insist<T>(&self, f: impl FnOnce(&mut Chosen) -> T) -> T {
+        self.0.with(f).unwrap_or_else(|| interrupted())
     }
 }
 
-impl View for FirmwareHeap {
-    type Advice = NoAdvice;
-
-    fn look<T>(&self, mut f: impl FnMut(&Arena<NoAdvice>) -> Option<T>) -> Option<T> {
-        self.insist(|heap| f(&heap.arena))
-    }
+fn interrupted() -> ! {
+    panic!("a handler has interrupted the heap")
 }
 
 inspect!([] FirmwareHeap, identity);
 
 impl TryStats for FirmwareHeap {
     fn try_stats(&self) -> Option<Stats> {
-        self.with(|heap| heap.stats())
+        self.0.with(Core::stats)
+    }
+
+    fn explain(&self, request: Layout) -> Shortage {
+        // A bin may span half of its least length.
+        Shortage::new(request, self.try_stats(), 3)
     }
 }
 
@@ -189,29 +213,32 @@ impl Default for FirmwareHeap {
 
 impl fmt::Debug for FirmwareHeap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        describe(f, "FirmwareHeap", self.with(|it| [it.size(), it.used()]))
+        describe(
+            f,
+            "FirmwareHeap",
+            self.0.with(|it| [Core::size(it), Core::used(it)]),
+        )
     }
 }
 
 // SAFETY: the heap hands out each block once, as long and as aligned as asked, and never unwinds.
 // The provided `alloc_zeroed` wipes the block after the critical section has ended.
 unsafe impl GlobalAlloc for FirmwareHeap {
+    #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.allocate(layout)
-            .map_or(ptr::null_mut(), NonNull::as_ptr)
+        Chosen::alloc(&self.0, layout)
     }
 
+    #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
-        self.with(|heap| unsafe { heap.deallocate(NonNull::new_unchecked(block), layout) });
+        unsafe { Chosen::dealloc(&self.0, block, layout) }
     }
 
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promise.
-        let resize = |heap: &mut Heap| unsafe {
-            heap.reallocate(NonNull::new_unchecked(block), layout, new_size)
-        };
-        (self.with(|heap| resize(heap).ok()).flatten()).map_or(ptr::null_mut(), NonNull::as_ptr)
+        unsafe { Chosen::realloc(&self.0, block, layout, size) }
     }
 }
 

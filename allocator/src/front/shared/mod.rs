@@ -2,7 +2,7 @@
 
 mod callouts;
 mod long;
-mod pressure;
+pub(super) mod pressure;
 mod source;
 
 pub(super) use self::callouts::Callouts;

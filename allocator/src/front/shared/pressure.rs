@@ -13,7 +13,7 @@ use crate::heap::{Arena, Attempt, Effort, Purge, region_size_for};
 use crate::memory::{Block, Order, Sealed as _, Search, Spare, Unwiped};
 
 /// The most times that one request calls the hook.
-const HOOK_CALLS: usize = 8;
+pub(crate) const HOOK_CALLS: usize = 8;
 
 /// A way to make room. The request is tried again after each.
 #[derive(Clone, Copy)]
@@ -179,6 +179,6 @@ pub(super) fn reclaim(heap: &dyn HasState, need: &Need, hook_calls: &mut usize) 
 }
 
 /// The hook is safe code, and may panic. A global allocator must not unwind, so this ABI aborts.
-extern "C" fn call_hook(hook: &PressureHook, layout: &Layout) -> bool {
+pub(crate) extern "C" fn call_hook(hook: &PressureHook, layout: &Layout) -> bool {
     hook(*layout)
 }

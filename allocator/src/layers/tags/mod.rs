@@ -73,11 +73,12 @@ pub use self::context::{Context, Cpu, KeyId};
 pub use self::mode::{ByOwner, BySite, Mode, Off};
 pub use self::name::Name;
 pub use self::query::{Group, Histograms, Query, QueryError, Unattributed};
-pub use self::report::{Cause, Holder, OutOfMemory};
+pub use self::report::{Holder, OutOfMemory};
 pub use self::scope::{Key, SavedScope, Scope};
 pub use self::snapshot::{Change, Holding, Snapshot};
 pub use self::tag::{Owner, Site, Tag};
 pub use self::tagged::{Tagged, Under};
+pub use crate::base::Cause;
 use crate::base::*;
 
 /// The table in which one or more [`Tagged`] heaps count their blocks.

@@ -1,55 +1,13 @@
 //! Why a request failed, and who has the memory.
 #![forbid(unsafe_code)]
 
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
 use super::name::Path;
 use super::{Context, Mode, Name, Query, QueryError, Tagged, Tags, trailer};
 use crate::base::*;
+use crate::memory::with_size;
 
 /// How many holders a report names.
 const HOLDERS: usize = 8;
-
-/// The last request that one heap failed. An alignment of 0 means that there was none.
-pub(super) struct Failure {
-    size: AtomicUsize,
-    align: AtomicUsize,
-}
-
-impl Failure {
-    pub(super) const fn none() -> Self {
-        Self {
-            size: AtomicUsize::new(0),
-            align: AtomicUsize::new(0),
-        }
-    }
-
-    #[cold]
-    pub(super) fn set(&self, size: usize, align: usize) {
-        self.size.store(size, Relaxed);
-        self.align.store(align, Release);
-    }
-
-    fn get(&self) -> Option<Layout> {
-        let align = self.align.load(Acquire);
-        Layout::from_size_align(self.size.load(Relaxed), align).ok()
-    }
-}
-
-/// Why a request does not fit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Cause {
-    /// There are fewer free bytes than it needs.
-    Full,
-    /// There are enough free bytes, but not in one piece that is aligned as it needs.
-    Fragmented,
-    /// It would fit. The platform refused the pages, or blocks have been freed since.
-    Refused,
-    /// The heap is locked, perhaps by the code that panicked.
-    Unknown,
-}
 
 /// One origin's live blocks of one kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,16 +48,9 @@ impl<H: TryStats, C: Context, M: Mode> Tagged<'_, H, Tags<C, M>> {
     /// Says why `request` does not fit, and who has the memory. It does not allocate, or wait for
     /// a lock or for another CPU.
     pub fn explain(&self, request: Layout) -> OutOfMemory {
-        let stats = self.heap().try_stats();
         let trailer = self.tags().mode.table().map_or(0, |_| trailer::LEN);
-        let size = request.size() + trailer;
-        let aligned = size.saturating_add(request.align().saturating_sub(GRANULE));
-        let cause = match stats {
-            None => Cause::Unknown,
-            Some(stats) if stats.free_bytes < size => Cause::Full,
-            Some(stats) if stats.largest_free_bytes < aligned => Cause::Fragmented,
-            Some(_) => Cause::Refused,
-        };
+        let whole = with_size(request, request.size() + trailer).unwrap_or(request);
+        let Shortage { cause, stats, .. } = self.heap().explain(whole);
         let groups = self.tags().histograms(Query::new());
         OutOfMemory {
             request,
@@ -135,21 +86,21 @@ impl OutOfMemory {
 
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (size, align) = (self.request.size(), self.request.align());
-        write!(f, "no memory for {size} bytes, aligned to {align}: ")?;
-        f.write_str(match self.cause {
-            Cause::Full => "the heap is full",
-            Cause::Fragmented => "the heap is fragmented",
-            Cause::Refused => "there is room now, so pages were refused or blocks have been freed",
-            Cause::Unknown => "the heap is locked, and can't say why",
-        })?;
-        if let Some(stats) = &self.stats {
-            write!(
-                f,
-                "\n{} of {} bytes are free, and the longest free run has {}",
-                stats.free_bytes, stats.total_bytes, stats.largest_free_bytes
-            )?;
-        }
+        let Self {
+            request,
+            cause,
+            stats,
+            ..
+        } = *self;
+        write!(
+            f,
+            "{}",
+            Shortage {
+                request,
+                cause,
+                stats
+            }
+        )?;
         if let Err(error) = self.holders {
             write!(f, "\n{error}")?;
         }

@@ -7,11 +7,11 @@
 use core::ops::Deref;
 
 use super::labeller::{Labeller, vet};
-use super::report::Failure;
 use super::table::{Table, UNATTRIBUTED};
 use super::{Context, Key, Mode, Owner, Site, Tag, Tags, trailer};
 use crate::base::*;
 use crate::guard::CHECKED;
+use crate::layers::wrappers::Failure;
 use crate::memory::with_size;
 
 /// A heap whose blocks are counted in a table of [`Tags`]: a `#[global_allocator]`.

@@ -105,13 +105,8 @@ impl<A: Advice> Runs<A> {
     }
 
     /// Whether `region` is a region at all, and one apart from the heap's.
-    pub(crate) fn admits(&self, &Region { start, len, .. }: &Region) -> Result<(), RegionError> {
-        let last = len.checked_sub(1).ok_or(RegionError::TooSmall)?;
-        let last = start.addr().checked_add(last).ok_or(RegionError::Wraps)?;
-        if len > MAX_LEN {
-            return Err(RegionError::TooLarge);
-        }
-        if self.chunks.overlaps(start.addr(), last) {
+    pub(crate) fn admits(&self, region: &Region) -> Result<(), RegionError> {
+        if self.overlaps(region.start.addr(), region.last()?) {
             return Err(RegionError::Overlaps);
         }
         Ok(())

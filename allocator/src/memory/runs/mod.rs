@@ -76,6 +76,12 @@ impl<A: Advice> Runs<A> {
         self.chunks.find(addr).is_some()
     }
 
+    /// Whether any chunk has an address from `first` to `last`.
+    #[inline]
+    pub(crate) fn overlaps(&self, first: usize, last: usize) -> bool {
+        self.chunks.overlaps(first, last)
+    }
+
     /// The start and the length of the `init` region. The length is zero if there is none.
     pub(crate) fn init_region(&self) -> (*mut u8, usize) {
         self.chunks.init_region()

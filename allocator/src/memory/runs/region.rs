@@ -1,6 +1,7 @@
 //! Memory on its way into a heap.
 
-use crate::memory::chunk::Origin;
+use crate::base::RegionError;
+use crate::memory::chunk::{MAX_LEN, Origin};
 use crate::platform::Grant;
 
 /// Sole owner of memory that is to become a chunk.
@@ -27,6 +28,27 @@ impl Region {
             origin,
             lengthens,
         }
+    }
+
+    /// Its start, its length, and whether it is zero.
+    #[cfg(feature = "critical-section")]
+    #[inline]
+    pub(crate) fn into_raw(self) -> (*mut u8, usize, bool) {
+        (self.start, self.len, self.zeroed)
+    }
+
+    /// Its last address, unless no heap could take it.
+    #[inline]
+    pub(crate) fn last(&self) -> Result<usize, RegionError> {
+        let last = self.len.checked_sub(1).ok_or(RegionError::TooSmall)?;
+        let last = self
+            .start
+            .addr()
+            .checked_add(last)
+            .ok_or(RegionError::Wraps)?;
+        (self.len <= MAX_LEN)
+            .then_some(last)
+            .ok_or(RegionError::TooLarge)
     }
 
     /// # Safety

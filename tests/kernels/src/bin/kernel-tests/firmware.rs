@@ -111,3 +111,20 @@ fn a_block_keeps_its_bytes_as_its_alignment_changes() {
     }
     assert_eq!((heap.used(), heap.check()), (0, Ok(())));
 }
+
+#[test]
+fn firmware_heaps_of_every_size_agree_with_the_shadow() {
+    let mut boot = take_boot();
+    let room = (boot.frames.free_bytes() / 16 * 15).min(2 << 20);
+    let memory = boot.frames.take_region(room).unwrap();
+    let mut allocations = 0;
+    for seed in 0..40 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let least = 160 << (seed % 14);
+        let bytes = rng.usize(..16)..(rng.usize(least..2 * least) + 16).min(room);
+        defmt::info!("{} bytes, seed {}", bytes.len(), seed);
+        let stats = crate::shadow::run(&mut memory[bytes], 400, |bound| rng.usize(..bound));
+        allocations += stats.allocations;
+    }
+    assert!(allocations > 2000);
+}

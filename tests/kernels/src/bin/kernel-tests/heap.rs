@@ -135,3 +135,16 @@ fn an_added_region_serves_what_the_first_cannot() {
 fn a_request_beyond_the_heap_is_reported() {
     black_box(Vec::<u8>::with_capacity(HEAP_BYTES + 1));
 }
+
+#[test]
+#[cfg(target_has_atomic = "ptr")]
+fn a_32_bit_heap_has_slabs_only_if_it_asks() {
+    let region = crate::take_boot().frames.take_region(9 << 20).unwrap();
+    let mut heap = runheap::Heap::from_slice(region);
+    for _ in 0..20_000 {
+        heap.allocate(core::alloc::Layout::new::<[u32; 6]>())
+            .unwrap();
+    }
+    let has_slabs = (heap.page_map()).any(|it| it.state == runheap::PageState::Slab);
+    assert_eq!(has_slabs, usize::BITS == 64 || cfg!(feature = "large-heap"));
+}

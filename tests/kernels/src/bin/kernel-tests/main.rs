@@ -13,6 +13,7 @@ mod model;
 mod paging;
 #[cfg(target_arch = "x86_64")]
 mod pc;
+mod shadow;
 
 use runheap_arch::Boot;
 use runheap_test_kernels::machine::{self, take_boot};

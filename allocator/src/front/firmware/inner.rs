@@ -1,0 +1,266 @@
+//! What a `FirmwareHeap` locks: the heap in constant time, or in a checked build, the one with the checks.
+
+use core::mem::MaybeUninit;
+
+use super::masked::Masked;
+use crate::base::*;
+use crate::guard::CHECKED;
+use crate::heap::Heap;
+use crate::memory::Region;
+use crate::memory::tlsf::{LaidOut, Search, Tlsf};
+
+pub(super) type Chosen = <Build<CHECKED> as Choice>::Core;
+
+pub(super) struct Build<const IS_CHECKED: bool>;
+
+pub(super) trait Choice {
+    type Core: Core;
+}
+
+impl Choice for Build<false> {
+    type Core = Tlsf;
+}
+
+impl Choice for Build<true> {
+    type Core = Checked;
+}
+
+/// The functions with no `self` lock as little as they can.
+pub(super) trait Core: Send + Sized {
+    type Plan;
+
+    /// It is all zeros, so that a static one costs no flash.
+    const EMPTY: Self;
+
+    fn plan(region: Region) -> Result<Self::Plan, RegionError>;
+    fn add(&mut self, plan: Self::Plan) -> Result<(), RegionError>;
+    fn overlaps(&mut self, first: usize, last: usize) -> bool;
+
+    fn alloc(heap: &Masked<Self>, layout: Layout) -> *mut u8;
+
+    /// # Safety
+    /// `block` must be live, of `layout`, and unused from now on.
+    unsafe fn dealloc(heap: &Masked<Self>, block: *mut u8, layout: Layout);
+
+    /// # Safety
+    /// `block` must be live and of `layout`, and `size` valid at its alignment.
+    unsafe fn realloc(heap: &Masked<Self>, block: *mut u8, layout: Layout, size: usize) -> *mut u8;
+
+    fn size(&mut self) -> usize;
+    fn used(&mut self) -> usize;
+    fn stats(&mut self) -> Stats;
+    fn check(&mut self) -> Result<(), Corruption>;
+
+    /// The next of each, for a `cursor` that began at zero. It is `None` once there can be no more.
+    fn chunk(&mut self, cursor: &mut Option<usize>, scale: Scale) -> Option<ChunkReport>;
+    fn stretch(&mut self, cursor: &mut Option<usize>) -> Option<PageStretch>;
+}
+
+impl Core for Tlsf {
+    type Plan = LaidOut;
+
+    const EMPTY: Self = Self::EMPTY;
+
+    #[inline]
+    fn plan(region: Region) -> Result<LaidOut, RegionError> {
+        LaidOut::new(region)
+    }
+
+    #[inline]
+    fn add(&mut self, plan: LaidOut) -> Result<(), RegionError> {
+        Self::add(self, plan);
+        Ok(())
+    }
+
+    fn overlaps(&mut self, first: usize, last: usize) -> bool {
+        Self::overlaps(self, first, last)
+    }
+
+    #[inline(never)]
+    fn alloc(heap: &Masked<Self>, layout: Layout) -> *mut u8 {
+        let len = charge(layout.size());
+        // SAFETY: the search is made for the length.
+        unsafe { allocate(heap, len, Search::new(len, layout.align())) }
+    }
+
+    #[inline]
+    unsafe fn dealloc(heap: &Masked<Self>, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { resize(heap, block.addr(), charge(layout.size()), 0) };
+    }
+
+    #[inline]
+    unsafe fn realloc(heap: &Masked<Self>, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        let (old, new) = (charge(layout.size()), charge(size));
+        // Each region has exposed its provenance: see `widened`.
+        let block = ptr::with_exposed_provenance_mut::<u8>(block.addr());
+        // SAFETY: the caller's promise. Each length is whole granules, and a new block is apart from
+        // the old one.
+        unsafe {
+            if resize(heap, block.addr(), old, new) == new {
+                return block;
+            }
+            let moved = Self::alloc(
+                heap,
+                Layout::from_size_align_unchecked(size, layout.align()),
+            );
+            if !moved.is_null() {
+                copy_granules(block, moved, old.min(new));
+                resize(heap, block.addr(), old, 0);
+            }
+            moved
+        }
+    }
+
+    fn size(&mut self) -> usize {
+        Self::size(self)
+    }
+
+    fn used(&mut self) -> usize {
+        Self::used(self)
+    }
+
+    fn stats(&mut self) -> Stats {
+        Self::stats(self)
+    }
+
+    fn check(&mut self) -> Result<(), Corruption> {
+        Self::check(self)
+    }
+
+    fn chunk(&mut self, cursor: &mut Option<usize>, scale: Scale) -> Option<ChunkReport> {
+        let report = self.report_from((*cursor)?, scale)?;
+        *cursor = report.start.checked_add(report.total_bytes);
+        Some(report)
+    }
+
+    fn stretch(&mut self, cursor: &mut Option<usize>) -> Option<PageStretch> {
+        let (stretch, last) = self.stretch_from((*cursor)?)?;
+        *cursor = last.checked_add(1);
+        Some(stretch)
+    }
+}
+
+/// This and the next are apart from their callers, so that what those work out stays outside the lock.
+///
+/// # Safety
+/// As for [`Tlsf::allocate`].
+#[inline(never)]
+unsafe fn allocate(heap: &Masked<Tlsf>, len: usize, search: Search) -> *mut u8 {
+    // SAFETY: the caller's promise.
+    let block = heap.with(|heap| unsafe { heap.allocate(len, search) });
+    block.unwrap_or(ptr::null_mut())
+}
+
+/// # Safety
+/// As for [`Tlsf::resize`].
+#[inline(never)]
+unsafe fn resize(heap: &Masked<Tlsf>, addr: usize, old: usize, new: usize) -> usize {
+    // SAFETY: the caller's promise.
+    heap.with(|heap| unsafe { heap.resize(addr, old, new) })
+        .unwrap_or(old)
+}
+
+/// On a microcontroller, `memcpy` is no quicker than this, and needs more stack than all the rest.
+///
+/// # Safety
+/// As for `ptr::copy_nonoverlapping`, and the pointers and `len` must be multiples of a granule.
+#[inline(always)]
+unsafe fn copy_granules(from: *const u8, to: *mut u8, mut len: usize) {
+    type Granule = MaybeUninit<[usize; 2]>;
+
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !COMPACT {
+            return ptr::copy_nonoverlapping(from, to, len);
+        }
+        let (mut from, mut to) = (from.cast::<Granule>(), to.cast::<Granule>());
+        while len != 0 {
+            *to = *from;
+            (from, to, len) = (from.add(1), to.add(1), len - GRANULE);
+        }
+    }
+}
+
+/// A [`Heap`] that is made when it is first used.
+pub(super) struct Checked {
+    is_born: bool,
+    heap: MaybeUninit<Heap>,
+}
+
+impl Checked {
+    fn heap(&mut self) -> &mut Heap {
+        if !mem::replace(&mut self.is_born, true) {
+            self.heap.write(const { Heap::empty() });
+        }
+        // SAFETY: it was written when it was born.
+        unsafe { self.heap.assume_init_mut() }
+    }
+}
+
+impl Core for Checked {
+    type Plan = Region;
+
+    const EMPTY: Self = Self {
+        is_born: false,
+        heap: MaybeUninit::uninit(),
+    };
+
+    fn plan(region: Region) -> Result<Region, RegionError> {
+        Ok(region)
+    }
+
+    fn add(&mut self, region: Region) -> Result<(), RegionError> {
+        self.heap().arena.engine.add(region)
+    }
+
+    fn overlaps(&mut self, first: usize, last: usize) -> bool {
+        self.heap().arena.engine.overlaps(first, last)
+    }
+
+    fn alloc(heap: &Masked<Self>, layout: Layout) -> *mut u8 {
+        let block = heap.with(|it| it.heap().allocate(layout).ok());
+        block.flatten().map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
+
+    unsafe fn dealloc(heap: &Masked<Self>, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        heap.with(|it| unsafe { it.heap().deallocate(NonNull::new_unchecked(block), layout) });
+    }
+
+    unsafe fn realloc(heap: &Masked<Self>, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        let resize = |it: &mut Self| unsafe {
+            (it.heap())
+                .reallocate(NonNull::new_unchecked(block), layout, size)
+                .ok()
+        };
+        (heap.with(resize).flatten()).map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
+
+    fn size(&mut self) -> usize {
+        self.heap().size()
+    }
+
+    fn used(&mut self) -> usize {
+        self.heap().used()
+    }
+
+    fn stats(&mut self) -> Stats {
+        self.heap().stats()
+    }
+
+    fn check(&mut self) -> Result<(), Corruption> {
+        self.heap().check()
+    }
+
+    fn chunk(&mut self, cursor: &mut Option<usize>, scale: Scale) -> Option<ChunkReport> {
+        self.heap()
+            .chunks(scale)
+            .nth(cursor.replace((*cursor)? + 1)?)
+    }
+
+    fn stretch(&mut self, cursor: &mut Option<usize>) -> Option<PageStretch> {
+        self.heap().page_map().nth(cursor.replace((*cursor)? + 1)?)
+    }
+}

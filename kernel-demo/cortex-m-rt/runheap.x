@@ -1,0 +1,2 @@
+/* The repository's flags name this script. Here it is cortex-m-rt's. */
+INCLUDE link.x
