@@ -189,6 +189,11 @@ fn a_chain_fills_its_first_heap_first_and_sends_large_blocks_to_the_second() {
         let back = NonNull::new(chain.realloc(grown.as_ptr(), layout(1024), 2048)).unwrap();
         assert_eq!((first.used(), back.add(95).read()), (2048, 7));
     }
+    let fresh = [heap_of(3000), heap_of(6000)];
+    assert_eq!(
+        Chain::new(&fresh[0], &fresh[1]).explain(layout(7000)).cause,
+        Cause::Full
+    );
     assert_eq!(
         chain.try_stats().unwrap().live_bytes,
         first.used() + second.used()
@@ -253,4 +258,25 @@ fn esp_allocs_version_of_the_allocator_trait_is_implemented() {
     numbers.extend(0..100_u8);
     let boxed = allocator_api2_03::boxed::Box::new_in(7_u8, &heap);
     assert_eq!((heap.used(), *boxed), (128 + GRANULE, numbers[7]));
+}
+
+#[test]
+fn of_two_threads_that_add_the_same_memory_at_once_one_is_refused() {
+    let (start, barrier) = (
+        region(1 << 20).as_mut_ptr().expose_provenance(),
+        std::sync::Barrier::new(2),
+    );
+    for _ in 0..200 {
+        let heap = FirmwareHeap::empty();
+        let add = || {
+            barrier.wait();
+            // SAFETY: the memory is ours, and the last heap is no longer used.
+            unsafe { heap.add_region(std::ptr::with_exposed_provenance_mut(start), 1 << 20) }
+        };
+        let results = std::thread::scope(|scope| {
+            let other = scope.spawn(add);
+            [add(), other.join().unwrap()]
+        });
+        assert!(results.contains(&Ok(())) && results.contains(&Err(RegionError::Overlaps)));
+    }
 }

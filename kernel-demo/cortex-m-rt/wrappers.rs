@@ -54,9 +54,9 @@ fn main() -> ! {
 
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
-    match HEAP.last_failure() {
-        Some(report) => println!("{report}"),
-        None => println!("{info}"),
+    println!("{info}");
+    if let Some(report) = HEAP.last_failure() {
+        println!("{report}");
     }
     process::exit(1)
 }

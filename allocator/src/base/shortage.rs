@@ -4,7 +4,7 @@
 use core::alloc::Layout;
 use core::fmt;
 
-use super::{GRANULE, Stats};
+use super::{GRANULE, Stats, charge};
 
 /// Why a request does not fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,9 @@ impl Shortage {
     pub(crate) fn new(request: Layout, stats: Option<Stats>, halves: usize) -> Self {
         let sure = match request.align().saturating_sub(GRANULE) {
             0 => request.size(),
-            skip => (request.size() + skip).div_ceil(2).saturating_mul(halves),
+            skip => (charge(request.size()) + skip)
+                .div_ceil(2)
+                .saturating_mul(halves),
         };
         let cause = match stats {
             None => Cause::Unknown,
@@ -75,7 +77,7 @@ impl fmt::Display for Shortage {
         self.stats.map_or(Ok(()), |stats| {
             write!(
                 f,
-                "\n{} of {} bytes are free, and the longest free run has {}",
+                "\n{} of {} bytes are free, and the longest free run has at least {}",
                 stats.free_bytes, stats.total_bytes, stats.largest_free_bytes
             )
         })

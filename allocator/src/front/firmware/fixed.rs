@@ -44,7 +44,7 @@ impl<const N: usize> StaticHeap<N> {
                 // SAFETY: the memory is *Pinned*, *Given once*, and as yet zero.
                 let region = unsafe { Region::new(self.memory.get().cast(), N, true) };
                 // 100 bytes make a region. If the heap refused them, it would only stay empty.
-                let _ = Chosen::plan(region).map(|plan| Core::add(heap, plan));
+                let _ = Chosen::plan(region).map(|plan| Core::add(heap, plan, false));
                 self.started.store(true, Relaxed);
             }
         });

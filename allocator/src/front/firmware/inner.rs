@@ -33,7 +33,7 @@ pub(super) trait Core: Send + Sized {
     const EMPTY: Self;
 
     fn plan(region: Region) -> Result<Self::Plan, RegionError>;
-    fn add(&mut self, plan: Self::Plan) -> Result<(), RegionError>;
+    fn add(&mut self, plan: Self::Plan, is_last: bool) -> Result<(), RegionError>;
     fn overlaps(&mut self, first: usize, last: usize) -> bool;
 
     fn alloc(heap: &Masked<Self>, layout: Layout) -> *mut u8;
@@ -67,8 +67,8 @@ impl Core for Tlsf {
     }
 
     #[inline]
-    fn add(&mut self, plan: LaidOut) -> Result<(), RegionError> {
-        Self::add(self, plan);
+    fn add(&mut self, plan: LaidOut, is_last: bool) -> Result<(), RegionError> {
+        Self::add(self, plan, is_last);
         Ok(())
     }
 
@@ -210,7 +210,7 @@ impl Core for Checked {
         Ok(region)
     }
 
-    fn add(&mut self, region: Region) -> Result<(), RegionError> {
+    fn add(&mut self, region: Region, _: bool) -> Result<(), RegionError> {
         self.heap().arena.engine.add(region)
     }
 

@@ -4,8 +4,11 @@ mod fixed;
 mod inner;
 mod masked;
 
+use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::Relaxed;
+
+use critical_section::Mutex;
 
 pub use self::fixed::StaticHeap;
 use self::inner::{Chosen, Core};
@@ -83,22 +86,23 @@ impl FirmwareHeap {
     /// As for [`init`](Self::init).
     #[inline]
     unsafe fn init_at(&self, start: *mut u8, size: usize) {
-        // Two calls that race would both add their regions, which does no harm.
-        assert!(
-            !self.0.extra.load(Relaxed),
-            "the heap is already initialised"
-        );
-        self.0.extra.store(true, Relaxed);
         assert!(size >= GRANULE, "a heap needs at least two aligned words");
+        let had_init = critical_section::with(|_| {
+            let had_init = self.0.extra.load(Relaxed);
+            self.0.extra.store(true, Relaxed);
+            had_init
+        });
+        assert!(!had_init, "the heap is already initialised");
         // SAFETY: the caller's promise.
         let region = unsafe { Region::new(start, size, false) };
         if let Ok(plan) = Chosen::plan(region) {
-            _ = self.insist(|heap| Core::add(heap, plan));
+            _ = self.insist(|heap| Core::add(heap, plan, false));
         }
     }
 
-    /// Gives the heap another region, of any alignment. Requests try the regions in the order that they
-    /// came, and blocks never span two. A 64th of the region is cleared, outside the critical section.
+    /// Gives the heap another region, of any alignment. Requests try the `init` region, and then these
+    /// in the order that they came, and blocks never span two. A 64th of the region is cleared: outside the critical section,
+    /// unless another call is adding a region just then.
     ///
     /// # Errors
     /// If the region is too small or too large, wraps, or overlaps one that the heap has.
@@ -107,14 +111,33 @@ impl FirmwareHeap {
     /// Unless this fails, the bytes must be valid to read and write, and the heap's alone, for as
     /// long as it or any of its blocks is in use. They need not be initialised.
     pub unsafe fn add_region(&self, start: *mut u8, len: usize) -> Result<(), RegionError> {
+        /// The first and last address of a region that is being laid out, and so is in no heap yet.
+        static CLAIM: Mutex<Cell<Option<[usize; 2]>>> = Mutex::new(Cell::new(None));
+
         // SAFETY: the caller's promise.
         let region = unsafe { Region::new(start, len, false) };
-        let last = region.last()?;
-        if self.insist(|heap| Core::overlaps(heap, start.addr(), last)) {
-            return Err(RegionError::Overlaps);
-        }
-        let plan = Chosen::plan(region)?;
-        self.insist(|heap| Core::add(heap, plan))
+        let (first, last) = (start.addr(), region.last()?);
+        let claimed = critical_section::with(|section| {
+            let claim = CLAIM.borrow(section).get();
+            let is_claimed = claim.is_some_and(|[low, high]| low <= last && first <= high);
+            if is_claimed || self.insist(|heap| Core::overlaps(heap, first, last)) {
+                return Err(RegionError::Overlaps);
+            }
+            if claim.is_none() {
+                CLAIM.borrow(section).set(Some([first, last]));
+                return Ok(Some(region));
+            }
+            // There is room for one claim, so a call that meets another does all its work here.
+            self.insist(|heap| Core::add(heap, Chosen::plan(region)?, true))
+                .map(|()| None)
+        })?;
+        let Some(plan) = claimed.map(Chosen::plan) else {
+            return Ok(());
+        };
+        critical_section::with(|section| {
+            CLAIM.borrow(section).set(None);
+            self.insist(|heap| Core::add(heap, plan?, true))
+        })
     }
 
     /// Allocates as `GlobalAlloc::alloc` does, but says why it failed, and accepts a size of zero.

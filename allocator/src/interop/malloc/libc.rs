@@ -3,7 +3,7 @@
 //! Every symbol of their own heaps is defined here, since a use of any one would link all of that heap.
 
 use core::cell::Cell;
-use core::ffi::{c_int, c_void};
+use core::ffi::{c_char, c_int, c_void};
 
 use critical_section::Mutex;
 
@@ -147,6 +147,15 @@ extern "C" fn malloc_stats() {
     unsafe { system::print(system::stderr(), format.as_ptr(), info.arena, info.uordblks) };
 }
 
+/// # Safety
+/// `title` must be a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mstats(title: *const c_char) {
+    // SAFETY: the caller's promise, and the stream is the library's own.
+    unsafe { system::print(system::stderr(), c"%s\n".as_ptr(), title) };
+    malloc_stats();
+}
+
 /// Freed blocks are the heap's at once, so there is never any memory to give back.
 #[unsafe(no_mangle)]
 extern "C" fn malloc_trim(_pad: usize) -> c_int {
@@ -200,4 +209,20 @@ extern "C" fn _malloc_trim_r(_context: *mut c_void, pad: usize) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn _mallopt_r(_context: *mut c_void, setting: c_int, value: c_int) -> c_int {
     mallopt(setting, value)
+}
+
+/// # Safety
+/// As for [`mstats`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _mstats_r(_context: *mut c_void, title: *const c_char) {
+    // SAFETY: the caller's promise.
+    unsafe { mstats(title) }
+}
+
+/// # Safety
+/// As for [`free`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _cfree_r(_context: *mut c_void, bytes: *mut c_void) {
+    // SAFETY: the caller's promise.
+    unsafe { free(bytes) }
 }

@@ -41,7 +41,8 @@ pub unsafe trait Owns {
 /// `realloc` makes large moves to the second heap. One that is there stays while it has room.
 ///
 /// The heaps must have memory of their own. A block that lies in both, as when one heap is made in a
-/// block of the other, is never freed or resized.
+/// block of the other, is never freed or resized. A free asks both heaps, so a handler may use a chain
+/// only if it may use both.
 #[derive(Debug)]
 pub struct Chain<'heaps, A, B> {
     first: &'heaps A,
@@ -153,6 +154,24 @@ impl<A: TryStats, B: TryStats> TryStats for Chain<'_, A, B> {
         let mut stats = self.first.try_stats()?;
         stats.absorb(self.second.try_stats()?);
         Some(stats)
+    }
+
+    /// The cause is that of the heap which comes nearer to serving the request.
+    fn explain(&self, request: Layout) -> Shortage {
+        let causes = [
+            self.first.explain(request).cause,
+            self.second.explain(request).cause,
+        ];
+        let mut nearest = [Cause::Unknown, Cause::Refused, Cause::Fragmented].into_iter();
+        let cause = nearest
+            .find(|it| causes.contains(it))
+            .unwrap_or(Cause::Full);
+        let stats = self.try_stats();
+        Shortage {
+            request,
+            cause,
+            stats,
+        }
     }
 }
 

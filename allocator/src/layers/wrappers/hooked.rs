@@ -73,14 +73,15 @@ impl<'heap, H> Hooked<'heap, H> {
     /// One request calls it up to eight times, for as long as it says that it freed something. It runs
     /// where the request was made, which may be an interrupt handler, with no lock of the heap's held.
     /// It may use the heap, and a panic in it aborts the program. A request that fails while it runs
-    /// does not call it again, though two CPUs may enter it at once.
+    /// does not call it again, though two CPUs may enter it at once. An NMI should not allocate
+    /// here: if it has interrupted the heap, what the hook frees is leaked.
     #[must_use]
     pub const fn with_hook(mut self, hook: PressureHook) -> Self {
         self.hook = Some(hook);
         self
     }
 
-    /// A report on the last request that failed, if one has. It does not allocate or wait, so a panic
+    /// A report on the last request that failed, if one has, however long ago. It does not allocate or wait, so a panic
     /// handler can call it.
     pub fn last_failure(&self) -> Option<Shortage>
     where

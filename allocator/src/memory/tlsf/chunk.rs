@@ -81,6 +81,8 @@ impl Chunk {
         let is_coarse = len < FINE_FROM;
         let bins = (step(len.checked_sub(BINS + WORD + 1)?) >> u8::from(is_coarse)) + 1;
         let runs = (BINS + bins * WORD).next_multiple_of(GRANULE);
+        // A block's end must have an address, so the very last byte of memory is left out too.
+        let end = end.checked_sub(usize::from(start.wrapping_add(len).is_null()))?;
         let top = end & !(GRANULE - 1);
         if top <= runs {
             return None;
@@ -94,12 +96,14 @@ impl Chunk {
                     start.wrapping_add(offset).write_volatile(0);
                 }
             }
-            ((*header).is_coarse, (*header).runs) = (is_coarse, runs as u16);
+            (*header).is_coarse |= is_coarse;
+            (*header).runs = runs as u16;
             ((*header).end, (*header).below) = (end, below);
             header.expose_provenance();
             let chunk = Self(NonNull::new_unchecked(header));
+            let (byte, bit) = chunk.edge(top);
+            *byte = bit;
             chunk.flip(runs);
-            chunk.flip(top);
             chunk.link(runs, top - runs);
             Some(chunk)
         }

@@ -58,14 +58,17 @@ impl Tlsf {
         first: None,
     };
 
-    /// Regions are tried in the order of their coming.
+    /// Adds a region, to be tried after the others if it `is_last`, or else before them.
     #[inline]
-    pub(crate) fn add(&mut self, LaidOut(chunk): LaidOut) {
+    pub(crate) fn add(&mut self, LaidOut(chunk): LaidOut, is_last: bool) {
         let mut link = &mut self.first;
-        while let Some(last) = *link {
+        while let Some(last) = link.filter(|_| is_last) {
             // SAFETY: *Owned*.
             link = unsafe { &mut (*last.header()).next };
         }
+        // Volatile, or LLVM splits a static heap into its fields, and each costs an address in flash.
+        // SAFETY: the link is borrowed. The chunk is whole, and was the caller's alone.
+        unsafe { (*chunk.header()).next = ptr::read_volatile(link) };
         *link = Some(chunk);
     }
 
