@@ -55,6 +55,42 @@ fn a_kernel_for_linked_list_allocator_moves_to_runheap_by_its_dependency_line() 
     }
 }
 
+/// Boots `binary` with a dependency of that `name` and `version`, and again with our `package` there.
+fn switch(binary: &str, (name, version): (&str, &str), package: &str, lines: &[&str]) {
+    let project = Project::new("foreign");
+    // In 0.9, the default features need a nightly compiler.
+    let line = |source| {
+        format!("{name} = {{ {source}, default-features = false, features = ['use_spin'] }}")
+    };
+    let theirs = line(format!("version = '{version}'"));
+    project.edit_manifest(r#"linked_list_allocator = "0.10""#, &theirs);
+    (project.cargo("run", binary, &[]).prints(lines)).prints(&[&format!("on {name}::")]);
+
+    let path = json!(workspace().join("allocator/compat").join(package));
+    project.edit_manifest(
+        &theirs,
+        &line(format!("package = 'runheap-{package}', path = {path}")),
+    );
+    (project.cargo("run", binary, &[]).prints(lines)).prints(&[&format!("on runheap_{package}::")]);
+}
+
+#[test]
+fn a_kernel_for_version_0_9_moves_by_its_dependency_line() {
+    let lines = ["the sum is 499500\n0x400000 to 0x430000, 0 used\nthe second has 32 used\n"];
+    switch(
+        "old_heap",
+        ("linked_list_allocator", "0.9"),
+        "lla09",
+        &lines,
+    );
+}
+
+#[test]
+fn a_kernel_for_buddy_system_allocator_moves_by_its_dependency_line() {
+    let lines = ["16000 asked for\nthe sum is 499500\n0 used\nrescued at 0x800000\n"];
+    switch("buddy", ("buddy_system_allocator", "0.13"), "buddy", &lines);
+}
+
 #[test]
 fn a_kernels_own_defmt_logger_is_decoded_in_either_encoding_with_its_text() {
     let project = Project::new("foreign");
