@@ -62,8 +62,8 @@ fn row<H: Subject>(name: &str, text: &str) {
         let (block, old) = slots[count - first].take().unwrap();
         if let Some(size) = second {
             let new = Layout::from_size_align(size, old.align()).unwrap();
-            // SAFETY: a slot holds a live block and its layout.
             all.add(instructions(&mut || {
+                // SAFETY: a slot holds a live block and its layout.
                 result = unsafe { heap.resize(block, old, new) }
             }));
             slots[count - first] = Some((result.unwrap(), new));
