@@ -86,6 +86,20 @@ fn a_region_that_no_heap_could_take_is_refused_untouched() {
 }
 
 #[test]
+fn a_realloc_to_a_size_that_no_layout_has_fails_and_keeps_the_block() {
+    let heap = heap_of(1024);
+    let block = take(&heap, 64).unwrap().as_ptr();
+    for size in [isize::MAX as usize, usize::MAX - 3, usize::MAX] {
+        // SAFETY: the block is live, with this layout, and this heap takes any size.
+        assert!(unsafe { heap.realloc(block, layout(64), size) }.is_null());
+    }
+    assert_eq!(
+        (heap.used(), heap.stats().failures, heap.check()),
+        (64, 3, Ok(()))
+    );
+}
+
+#[test]
 fn hundreds_of_regions_are_used_in_the_order_that_they_came() {
     let heap = FirmwareHeap::empty();
     let regions = Vec::from_iter((0..300).map(|_| region(600).as_mut_ptr().cast::<u8>()));

@@ -76,11 +76,10 @@ impl Core for Tlsf {
         Self::overlaps(self, first, last)
     }
 
-    #[inline(never)]
+    #[inline]
     fn alloc(heap: &Masked<Self>, layout: Layout) -> *mut u8 {
-        let len = charge(layout.size());
-        // SAFETY: the search is made for the length.
-        unsafe { allocate(heap, len, Search::new(len, layout.align())) }
+        // SAFETY: they are a layout's.
+        unsafe { request(heap, layout.size(), layout.align()) }
     }
 
     #[inline]
@@ -91,6 +90,8 @@ impl Core for Tlsf {
 
     #[inline]
     unsafe fn realloc(heap: &Masked<Self>, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // A size that no layout has must fail, and not wrap round to a charge of zero.
+        let size = size.min(isize::MAX as usize);
         let (old, new) = (charge(layout.size()), charge(size));
         // Each region has exposed its provenance: see `widened`.
         let block = ptr::with_exposed_provenance_mut::<u8>(block.addr());
@@ -100,10 +101,7 @@ impl Core for Tlsf {
             if resize(heap, block.addr(), old, new) == new {
                 return block;
             }
-            let moved = Self::alloc(
-                heap,
-                Layout::from_size_align_unchecked(size, layout.align()),
-            );
+            let moved = request(heap, size, layout.align());
             if !moved.is_null() {
                 copy_granules(block, moved, old.min(new));
                 resize(heap, block.addr(), old, 0);
@@ -141,6 +139,15 @@ impl Core for Tlsf {
     }
 }
 
+/// # Safety
+/// `size` must be at most `isize::MAX`, and `align` a power of two.
+#[inline(never)]
+unsafe fn request(heap: &Masked<Tlsf>, size: usize, align: usize) -> *mut u8 {
+    let len = charge(size);
+    // SAFETY: the caller's promise, and the search is made for the length.
+    unsafe { allocate(heap, len, Search::new(len, align)) }
+}
+
 /// This and the next are apart from their callers, so that what those work out stays outside the lock.
 ///
 /// # Safety
@@ -161,7 +168,7 @@ unsafe fn resize(heap: &Masked<Tlsf>, addr: usize, old: usize, new: usize) -> us
         .unwrap_or(old)
 }
 
-/// On a microcontroller, `memcpy` is no quicker than this, and needs more stack than all the rest.
+/// On a microcontroller, `memcpy` would set the stack that a `realloc` needs.
 ///
 /// # Safety
 /// As for `ptr::copy_nonoverlapping`, and the pointers and `len` must be multiples of a granule.
