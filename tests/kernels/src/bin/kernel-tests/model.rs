@@ -13,42 +13,10 @@ use fastrand::Rng;
 use runheap::Heap;
 use runheap_guest::test;
 
+use crate::shadow::{Block, GRANULE};
 use crate::{HEAP_BYTES, take_boot};
 
-const GRANULE: usize = 2 * size_of::<usize>();
 const STEPS: u32 = 3000;
-
-/// A live block, whose ends hold its mark.
-#[derive(Clone, Copy)]
-struct Block {
-    start: NonNull<u8>,
-    layout: Layout,
-    mark: u8,
-}
-
-impl Block {
-    fn range(&self) -> Range<usize> {
-        let start = self.start.addr().get();
-        start..start + self.layout.size().max(1).next_multiple_of(GRANULE)
-    }
-
-    /// The bytes at both ends of the first `len`, which is where a heap would write by mistake.
-    fn ends(&self, len: usize) -> impl Iterator<Item = NonNull<u8>> {
-        let offsets = (0..len.min(48)).chain(len.saturating_sub(24)..len);
-        // SAFETY: callers give at most the block's size.
-        offsets.map(|offset| unsafe { self.start.add(offset) })
-    }
-
-    fn assert_holds(&self, len: usize, value: u8) {
-        // SAFETY: the block is live, and these bytes were written.
-        assert!(self.ends(len).all(|byte| unsafe { byte.read() } == value));
-    }
-
-    fn stamp(&self, len: usize) {
-        // SAFETY: the block is live.
-        (self.ends(len)).for_each(|byte| unsafe { byte.write(self.mark) });
-    }
-}
 
 struct Model {
     heap: Heap,
@@ -105,7 +73,7 @@ impl Model {
             self.heap.allocate(layout)
         };
         assert!(result.is_ok() || layout.size().max(1) > promised || layout.align() > GRANULE);
-        let (start, mark) = (result.ok()?, self.rng.u8(1..));
+        let (start, mark) = (result.ok()?.as_ptr(), self.rng.u8(1..));
         let block = Block {
             start,
             layout,
@@ -122,11 +90,11 @@ impl Model {
         let kept = size.min(old_size);
         old.assert_holds(old_size, old.mark);
         old.stamp(kept);
-        let mut block = old;
+        let (mut block, start) = (old, NonNull::new(old.start).unwrap());
         // SAFETY: the block is live, and has this layout.
-        match unsafe { self.heap.reallocate(old.start, old.layout, size) } {
+        match unsafe { self.heap.reallocate(start, old.layout, size) } {
             Ok(start) => {
-                block.start = start;
+                block.start = start.as_ptr();
                 block.layout = Layout::from_size_align(size, old.layout.align()).unwrap();
             }
             Err(_) => assert!(size > old_size, "a shrink failed"),
@@ -137,8 +105,9 @@ impl Model {
 
     fn free(&mut self, block: Block) {
         block.assert_holds(block.layout.size(), block.mark);
+        let start = NonNull::new(block.start).unwrap();
         // SAFETY: the block is live, and has this layout.
-        unsafe { self.heap.deallocate(block.start, block.layout) };
+        unsafe { self.heap.deallocate(start, block.layout) };
     }
 }
 

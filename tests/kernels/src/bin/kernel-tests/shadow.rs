@@ -7,7 +7,7 @@ use core::ops::Range;
 
 use runheap::{CHECKED, FirmwareHeap, PageState, RegionError, Scale, Stats};
 
-const GRANULE: usize = 2 * size_of::<usize>();
+pub(crate) const GRANULE: usize = 2 * size_of::<usize>();
 const PAGE: usize = 4096;
 const SLOTS: usize = 48;
 const MOST_REGIONS: usize = 4;
@@ -17,10 +17,10 @@ const FENCE: u8 = 0xe7;
 
 /// A live block, whose ends hold its mark.
 #[derive(Clone, Copy)]
-struct Block {
-    start: *mut u8,
-    layout: Layout,
-    mark: u8,
+pub(crate) struct Block {
+    pub(crate) start: *mut u8,
+    pub(crate) layout: Layout,
+    pub(crate) mark: u8,
 }
 
 fn charge(size: usize) -> usize {
@@ -28,7 +28,7 @@ fn charge(size: usize) -> usize {
 }
 
 impl Block {
-    fn range(&self) -> Range<usize> {
+    pub(crate) fn range(&self) -> Range<usize> {
         self.start.addr()..self.start.addr() + charge(self.layout.size())
     }
 
@@ -38,12 +38,12 @@ impl Block {
         offsets.map(|offset| self.start.wrapping_add(offset))
     }
 
-    fn assert_holds(&self, len: usize, value: u8) {
+    pub(crate) fn assert_holds(&self, len: usize, value: u8) {
         // SAFETY: the block is live, and these bytes of it were written.
         assert!(self.ends(len).all(|byte| unsafe { *byte } == value));
     }
 
-    fn stamp(&self, len: usize) {
+    pub(crate) fn stamp(&self, len: usize) {
         // SAFETY: the block is live, and at least that long.
         self.ends(len).for_each(|byte| unsafe { *byte = self.mark });
     }
