@@ -101,8 +101,8 @@ impl FirmwareHeap {
     }
 
     /// Gives the heap another region, of any alignment. Requests try the `init` region, and then these
-    /// in the order that they came, and blocks never span two. A 64th of the region is cleared: outside the critical section,
-    /// unless another call is adding a region just then.
+    /// in the order that they came, and blocks never span two. A 64th of the region is cleared: outside
+    /// the critical section, unless another call is adding a region just then.
     ///
     /// # Errors
     /// If the region is too small or too large, wraps, or overlaps one that the heap has.
