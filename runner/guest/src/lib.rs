@@ -1,10 +1,10 @@
 //! The kernel's end of the `runheap` runner: defmt logs, crash reports, a verdict, and tests.
 //!
-//! It works with any allocator, or none, and on any board. A kernel implements `Platform` and
-//! names it with `platform!`; the boot code in `runheap-arch` has done so already.
+//! It works with any allocator, or none, and on any board. A kernel names its `Platform` with
+//! `platform!`: `Pc` on x86_64, or one of its own. The boot code in `runheap-arch` has done so already.
 //!
-//! All of that exists on bare-metal targets only. On the host, this crate is just the wire format,
-//! which the runner shares.
+//! All of that exists on bare-metal targets only, and all but defmt's logger under UEFI too. On the
+//! host, this crate is just the wire format, which the runner shares.
 
 #![no_std]
 
@@ -22,11 +22,15 @@ mod crash;
 pub mod harness;
 #[cfg(all(target_os = "none", feature = "logger"))]
 mod logger;
+#[cfg(all(target_arch = "x86_64", target_os = "none"))]
+mod pc;
 #[cfg(target_os = "none")]
 mod platform;
 #[cfg(target_os = "none")]
 mod sender;
 
+#[cfg(all(target_arch = "x86_64", target_os = "none"))]
+pub use pc::Pc;
 #[cfg(target_os = "none")]
 pub use {
     crash::{report_fault, report_panic},
