@@ -1,4 +1,4 @@
-//! Puts the board's linker script where `-Trunheap.x` finds it.
+//! Names two kinds of target for `cfg`, and puts the board's linker script where `-Trunheap.x` finds it.
 
 use std::{env, fs, io, path::Path};
 
@@ -6,7 +6,25 @@ fn main() -> io::Result<()> {
     let variable = |name| env::var(name).map_err(io::Error::other);
     println!("cargo::rerun-if-changed=build.rs");
 
-    if variable("CARGO_FEATURE_BOOT").is_err() || variable("CARGO_CFG_TARGET_OS")? != "none" {
+    let (target, os) = (variable("TARGET")?, variable("CARGO_CFG_TARGET_OS")?);
+    println!("cargo::rustc-check-cfg=cfg(privileged, cortex_m)");
+    // No operating system lies between the code and the machine.
+    if os == "none" || os == "uefi" {
+        println!("cargo::rustc-cfg=privileged");
+    }
+    // Stable Rust has no `cfg` that tells these from other Arm CPUs.
+    let profiles = [
+        "thumbv6m-",
+        "thumbv7m-",
+        "thumbv7em-",
+        "thumbv8m.",
+        "thumbv8.1m.",
+    ];
+    if os == "none" && profiles.iter().any(|it| target.starts_with(it)) {
+        println!("cargo::rustc-cfg=cortex_m");
+    }
+
+    if variable("CARGO_FEATURE_BOOT").is_err() || os != "none" {
         return Ok(());
     }
     let swaps = variable("CARGO_CFG_TARGET_HAS_ATOMIC").is_ok_and(|sizes| sizes.contains("ptr"));

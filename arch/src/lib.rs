@@ -11,11 +11,13 @@
 //! | `pmu` | Drivers for the performance counters of any x86 kernel that has a global allocator |
 //! | `profiler` | The same, and a profiler that samples by NMI |
 //! | `working-set` | A tool that measures the cache lines or pages that any x86_64 kernel touches |
-//! | `report` | Ways to send the runner heap maps, tags' findings and profiles. `boot` includes it. |
+//! | `tags` | `OneCpu`, the context that tags need, for any x86_64 kernel or Cortex-M firmware |
+//! | `report` | The same, and ways to send the runner heap maps, tags' findings and profiles. `boot` includes it. |
 //! | `hosted` | A global allocator for a Unix process, and its page advice and chunk source |
 //!
-//! The first three act on bare-metal targets only. There, `IrqSpin`, a lock that masks interrupts,
-//! and `callers`, a stack walk, need no feature on x86_64.
+//! The first three act on bare-metal targets only. There and under UEFI, x86_64 needs no feature for
+//! `IrqSpin`, a lock that masks interrupts, or for the stack walks `backtrace` and `callers`. Cortex-M
+//! has `backtrace` too.
 //!
 //! `IrqSpin` is a `RawMutex` of `lock_api` 0.4. `paging`, and `boot` on the PC, take and give the
 //! types of `x86_64` 0.15. No other crate's types are in the API, but for `runheap`'s.
@@ -35,6 +37,18 @@ mod x86;
 #[cfg(target_arch = "x86_64")]
 #[allow(unused_imports, unreachable_pub, reason = "it may be empty")]
 pub use self::x86::*;
+#[cfg(cortex_m)]
+mod cortex_m;
+#[cfg(cortex_m)]
+pub use self::cortex_m::backtrace;
+
+// Tags, on either of those.
+#[cfg(all(feature = "tags", privileged, target_has_atomic = "ptr"))]
+#[cfg(any(target_arch = "x86_64", cortex_m))]
+mod one_cpu;
+#[cfg(all(feature = "tags", privileged, target_has_atomic = "ptr"))]
+#[cfg(any(target_arch = "x86_64", cortex_m))]
+pub use self::one_cpu::OneCpu;
 
 // Our own boot code.
 #[cfg(all(feature = "boot", target_os = "none"))]

@@ -3,7 +3,7 @@
 
 use core::array;
 
-use runheap::tags::{Change, Histograms, Site};
+use runheap::tags::{Change, Context, Histograms, Mode, Query, Site, Tags};
 use runheap::{ChunkReport, Histogram, Scale};
 use runheap_guest::records::tags::{self as wire, Part};
 use runheap_guest::send;
@@ -43,6 +43,43 @@ pub fn send_changes(title: &str, changes: impl Iterator<Item = Change>) {
         }));
     }
     send(&Part::Changes { title });
+}
+
+/// Runs `work`, and sends what it has left allocated, as a table like that of [`send_changes`].
+///
+/// It needs no room for snapshots: what is live before and after is sent, and the runner subtracts.
+/// So no other table of changes may be sent meanwhile. With tags off, the table is empty.
+pub fn send_leaks<T>(
+    title: &str,
+    tags: &Tags<impl Context, impl Mode>,
+    work: impl FnOnce() -> T,
+) -> T {
+    send_live(tags, -1);
+    let result = work();
+    send_live(tags, 1);
+    send(&Part::Changes { title });
+    result
+}
+
+fn send_live(tags: &Tags<impl Context, impl Mode>, sign: i64) {
+    let by_site = tags.histograms(Query::new().per_site());
+    let Ok(groups) = by_site.or_else(|_| tags.histograms(Query::new())) else {
+        return;
+    };
+    let change = |origin: &str, kind: &str, frames, blocks: usize, bytes: usize| {
+        send(&Part::Change(wire::Change {
+            origin,
+            kind,
+            frames,
+            blocks: sign * blocks as i64,
+            bytes: sign * bytes as i64,
+        }));
+    };
+    let lost = groups.unattributed();
+    change("unattributed", "", padded(&[]), lost.blocks, lost.bytes);
+    for it in groups {
+        change(&it.holder, &it.kind, frames(&it.site), it.blocks, it.bytes);
+    }
 }
 
 /// Sends a heap's report on each of its chunks.

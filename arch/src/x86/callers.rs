@@ -1,32 +1,87 @@
 //! The running code's call stack, by frame pointer.
+//!
+//! ```text
+//! record + 8 ─► the return address
+//! record ─────► the caller's rbp, which is higher
+//! ```
+//!
+//! `rbp` points at the record, except under UEFI, where the function's prologue says how far below.
 
 use core::arch::asm;
 use core::{iter, ptr};
 
+use super::probe;
+
+const WORD: usize = size_of::<usize>();
+/// A frame that is further than this above the last one has left the stack.
+pub(crate) const MOST_FRAME_BYTES: usize = 1 << 20;
+
 /// An address within each call that led here, innermost first: what
-/// `runheap::tags::Context::callers` wants.
+/// `runheap::tags::Context::callers` and `runheap_guest::report_panic` want. It is for ring 0, on any
+/// stack and in any handler.
 ///
-/// The kernel must be built with `-Cforce-frame-pointers=yes`, or the addresses mean nothing. The
-/// walk ends at the first frame that is not above the last one and below `stack_top`.
+/// The kernel must be built with `-Cforce-frame-pointers=yes`, or the addresses mean nothing. So do
+/// those that are taken after the caller has returned.
+///
+/// # Why it is safe
+/// The last frame pointer is whatever the loader left, so none is trusted. The walk ends at a frame
+/// that is not within 1 MiB above the one before. A word outside the current page is read with a
+/// table of exception gates of this crate's, so that a fault ends the walk and the kernel never sees
+/// it. An NMI in that instant is passed on. What it cannot know is whether a device's registers are
+/// mapped in that MiB: a stray frame pointer could have two of them read.
+///
+/// That costs two `lidt` a word. Where the stack's top is known, [`callers`] is quicker.
+#[inline(always)]
+pub fn backtrace() -> impl Iterator<Item = usize> {
+    walk(|floor, record| {
+        if record - floor > MOST_FRAME_BYTES {
+            return None;
+        }
+        Some([probe::read(record)?, probe::read(record + WORD)?])
+    })
+}
+
+/// As [`backtrace`], with plain reads. The walk ends at the first frame that is not above the last
+/// one and below `stack_top`.
+///
+/// The kernel must be built with `-Cforce-frame-pointers=yes`, or the addresses mean nothing.
 ///
 /// # Safety
 /// All memory from the stack pointer up to `stack_top` must be readable, and the iterator must be
 /// used before the caller returns.
 #[inline(always)]
 pub unsafe fn callers(stack_top: usize) -> impl Iterator<Item = usize> {
-    const FRAME: usize = size_of::<[usize; 2]>();
+    walk(move |_, record| {
+        let words = ptr::with_exposed_provenance::<[usize; 2]>(record);
+        // SAFETY: the words are aligned, and within what the caller vouches for.
+        (record + 2 * WORD <= stack_top).then(|| unsafe { words.read_volatile() })
+    })
+}
 
+/// `read` is given the end of the last record, or at first the stack pointer, and the next record.
+/// That is aligned, is no lower, and does not wrap.
+#[inline(always)]
+fn walk(read: impl Fn(usize, usize) -> Option<[usize; 2]>) -> impl Iterator<Item = usize> {
     let (mut floor, mut frame) = pointers();
+    #[cfg(target_os = "uefi")]
+    let mut within = super::win64::here();
     iter::from_fn(move || {
-        let is_inside = floor <= frame && frame.checked_add(FRAME)? <= stack_top;
-        if !is_inside || !frame.is_multiple_of(align_of::<usize>()) {
+        #[cfg(target_os = "uefi")]
+        let record = frame.checked_add(super::win64::record_offset(within)?)?;
+        #[cfg(not(target_os = "uefi"))]
+        let record = frame;
+        let end = record.checked_add(2 * WORD)?;
+        if record < floor || !record.is_multiple_of(WORD) {
             return None;
         }
-        // SAFETY: the words are aligned, and within what the caller vouches for.
-        let [outer, return_address] =
-            unsafe { ptr::with_exposed_provenance::<[usize; 2]>(frame).read_volatile() };
-        (floor, frame) = (frame + FRAME, outer);
-        return_address.checked_sub(1)
+        let [outer, return_address] = read(floor, record)?;
+        let call = return_address.checked_sub(1)?;
+        (floor, frame) = (end, outer);
+        #[cfg(target_os = "uefi")]
+        {
+            within = super::win64::is_ours(call).then_some(call)?;
+        }
+        Some(call)
     })
 }
 

@@ -26,9 +26,9 @@ impl IrqSpin {
     #[cold]
     fn wait_and_lock(&self) {
         while self.held.load(Relaxed) || !self.try_lock() {
-            #[cfg(feature = "boot")]
+            #[cfg(all(feature = "boot", target_os = "none"))]
             super::__runheap_relax();
-            #[cfg(not(feature = "boot"))]
+            #[cfg(not(all(feature = "boot", target_os = "none")))]
             core::hint::spin_loop();
         }
     }

@@ -1,16 +1,20 @@
 //! What any x86_64 kernel can use, whoever booted it.
 
-#[cfg(target_os = "none")]
+#[cfg(privileged)]
 pub(crate) mod callers;
-#[cfg(target_os = "none")]
+#[cfg(privileged)]
 mod irq_spin;
-#[cfg(target_os = "none")]
+#[cfg(privileged)]
 pub(crate) mod mask;
 #[cfg(feature = "paging")]
 pub mod paging;
+#[cfg(privileged)]
+pub(crate) mod probe;
+#[cfg(target_os = "uefi")]
+mod win64;
 
-#[cfg(target_os = "none")]
-pub use self::{callers::callers, irq_spin::IrqSpin};
+#[cfg(privileged)]
+pub use self::{callers::backtrace, callers::callers, irq_spin::IrqSpin};
 
 // With our boot code there may be other CPUs, and only it knows how to reach them.
 #[cfg(all(feature = "boot", target_os = "none"))]

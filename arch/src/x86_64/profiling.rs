@@ -5,9 +5,10 @@ use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use crate::boards::pc::apic::Register;
 use crate::boards::pc::cpu::{self, CpuId, Hotplug};
-use crate::boards::pc::{backtrace, calls, interrupts, layout, nmi_timer};
+use crate::boards::pc::{calls, interrupts, layout, nmi_timer};
 use crate::tools::pmu::{Error, Lvt, Machine, Msrs, NativeMsrs};
 use crate::tools::profiler::{Config, Interrupted, Platform, Profiler, Session};
+use crate::x86::probe;
 
 static PROFILER: Profiler<Pc> = Profiler::new(Pc(()));
 /// The session of [`profile`], while its work runs.
@@ -131,7 +132,7 @@ impl Platform for Pc {
     }
 
     fn read_word(&self, address: usize) -> Option<usize> {
-        backtrace::read(address)
+        probe::read(address)
     }
 
     fn has_timer(&self, hertz: u32) -> bool {

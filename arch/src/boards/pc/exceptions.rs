@@ -9,7 +9,6 @@ use x86_64::instructions::port::Port;
 use x86_64::structures::DescriptorTablePointer;
 use x86_64::structures::idt::{Entry, ExceptionVector as Vector, PageFaultErrorCode};
 
-use super::backtrace;
 use super::interrupts::{self, Interrupted};
 use super::layout::{self, Stack};
 
@@ -77,13 +76,7 @@ fn gate(vector: u8) -> Entry<extern "C" fn()> {
     entry
 }
 
-extern "C" fn handle(exception: &mut Exception) {
-    if exception.vector == Vector::Page as u64
-        && let Some(rip) = backtrace::after_fault(exception.rip)
-    {
-        exception.rip = rip;
-        return;
-    }
+extern "C" fn handle(exception: &Exception) {
     let at = Interrupted {
         rip: exception.rip,
         rbp: exception.rbp,
@@ -93,7 +86,7 @@ extern "C" fn handle(exception: &mut Exception) {
     };
     let (vector, cr2) = (exception.vector as u8, exception.cr2 as usize);
     if !interrupts::dispatch(vector, exception.error_code, cr2, &at) {
-        runheap_guest::report_fault(&*exception, iter::once(at.rip).chain(at.callers()));
+        runheap_guest::report_fault(exception, iter::once(at.rip).chain(at.callers()));
     }
 }
 

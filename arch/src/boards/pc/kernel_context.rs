@@ -51,7 +51,7 @@ unsafe impl Context for KernelContext {
             // SAFETY: a CPU's stack is mapped, and this is running on it.
             record(frames, unsafe { callers(stack.end as usize) });
         } else {
-            // The stack is one that the kernel made, so each word is looked up in the page tables.
+            // The stack is one that the kernel made, so any read may fault.
             record(frames, backtrace::callers(rbp));
         }
     }

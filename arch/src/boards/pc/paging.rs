@@ -86,28 +86,3 @@ impl Builder<'_> {
         }
     }
 }
-
-/// Whether a read of `address` would succeed. It takes no lock, so a crash report may ask.
-pub(super) fn is_mapped(address: VirtAddr) -> bool {
-    let mut table = Cr3::read().0.start_address();
-    let indices = [
-        address.p4_index(),
-        address.p3_index(),
-        address.p2_index(),
-        address.p1_index(),
-    ];
-    for index in indices {
-        // SAFETY: `table` is one of the active tables, which are in RAM and so in the window. The
-        // read makes no reference, as the kernel's `OffsetPageTable` may be borrowed.
-        let entry = unsafe { window::<u64>(table).add(index.into()).read_volatile() };
-        let flags = Flags::from_bits_truncate(entry);
-        if !flags.contains(Flags::PRESENT) {
-            return false;
-        }
-        if flags.contains(Flags::HUGE_PAGE) {
-            break;
-        }
-        table = PhysAddr::new_truncate(entry).align_down(PAGE_BYTES);
-    }
-    true
-}

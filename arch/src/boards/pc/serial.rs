@@ -1,15 +1,15 @@
-//! The line to the runner: the first serial port, and QEMU's `isa-debug-exit` device.
+//! The line to the runner. It is [`Pc`], but for the loader's command line, and a lock that answers
+//! shootdowns while it waits.
 //!
 //! The port is driven here, not by `uart_16550`. That crate's driver is one value, borrowed
 //! mutably for each byte, but a fault or an NMI must be able to report from the middle of a write.
 //! Its 0.9 also needs a newer Rust than this crate does.
 
-use core::hint::spin_loop;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use bitflags::bitflags;
-use qemu_exit::QEMUExit;
+use runheap_guest::Pc;
 use spin::Once;
 use x86_64::instructions::{interrupts, port::Port};
 
@@ -24,12 +24,6 @@ const FCR: u16 = COM1 + 2;
 const LCR: u16 = COM1 + 3;
 const LSR: u16 = COM1 + 5;
 const LSR_DR: u8 = 1;
-const LSR_THRE: u8 = 1 << 5;
-
-const EXIT_PORT: u16 = 0xf4;
-/// QEMU's exit status is twice the value written, plus one. Status 1 is left for its own errors.
-const PASSED_STATUS: u32 = 33;
-const FAILED_STATUS: u32 = 35;
 
 const MAX_COMMAND_LINE_BYTES: usize = 4096;
 static COMMAND_LINE: Once<([u8; MAX_COMMAND_LINE_BYTES], usize)> = Once::new();
@@ -122,13 +116,7 @@ unsafe impl runheap_guest::Platform for Serial {
     }
 
     fn write(&self, byte: u8) {
-        // SAFETY: these ports are the UART's, which touches no memory.
-        unsafe {
-            while Port::<u8>::new(LSR).read() & LSR_THRE == 0 {
-                spin_loop();
-            }
-            Port::new(THR).write(byte);
-        }
+        Pc.write(byte);
     }
 
     fn command_line(&self) -> &'static str {
@@ -139,12 +127,6 @@ unsafe impl runheap_guest::Platform for Serial {
     }
 
     fn exit(&self, passed: bool) -> ! {
-        // SAFETY: the runner puts `isa-debug-exit` at this port, and a PC has nothing else there.
-        let device = unsafe { qemu_exit::X86::new(EXIT_PORT, PASSED_STATUS) };
-        if passed {
-            device.exit_success()
-        } else {
-            device.exit(FAILED_STATUS >> 1)
-        }
+        Pc.exit(passed)
     }
 }
