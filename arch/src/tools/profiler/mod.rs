@@ -1,4 +1,5 @@
 //! A sampling profiler for x86 kernels. Samples come by NMI, so it sees code that masks interrupts.
+//! With the feature `report` there is also `Sampler`, which needs only a timer interrupt.
 //!
 //! ```text
 //! counter overflow ┐            NMI                 drain                   read
@@ -41,6 +42,8 @@ mod config;
 mod nmi;
 mod platform;
 mod ring;
+#[cfg(all(feature = "report", target_arch = "x86_64", target_os = "none"))]
+mod sampler;
 mod session;
 mod stack;
 
@@ -48,6 +51,8 @@ pub use buffer::Sample;
 pub use config::Config;
 pub use nmi::Profiler;
 pub use platform::{Interrupted, Platform};
+#[cfg(all(feature = "report", target_arch = "x86_64", target_os = "none"))]
+pub use sampler::Sampler;
 pub use session::{Session, Source, Tally};
 
 /// The most addresses that a sample can have.

@@ -1,4 +1,4 @@
-//! One CPU's samples, on their way from its NMI handler to whoever drains them.
+//! One CPU's samples, on their way from its handler to whoever drains them.
 //!
 //! # Invariants
 //! - **Whole**: from `head` up to `tail` are whole samples, each a length and so many addresses.
@@ -14,8 +14,8 @@ use core::sync::atomic::{AtomicU64, AtomicUsize};
 use super::MOST_FRAMES;
 use crate::tools::pmu::{Error, defaults};
 
-pub(super) struct Ring {
-    words: Vec<AtomicUsize>,
+pub(super) struct Ring<Words = Vec<AtomicUsize>> {
+    words: Words,
     /// Both count words from the start, and never wrap.
     head: AtomicU64,
     tail: AtomicU64,
@@ -26,20 +26,26 @@ pub(super) struct Ring {
 
 impl Ring {
     pub(super) fn new(words: usize) -> Result<Self, Error> {
-        Ok(Self {
-            words: defaults(words)?,
+        defaults(words).map(Self::over)
+    }
+}
+
+impl<Words: AsRef<[AtomicUsize]>> Ring<Words> {
+    pub(super) const fn over(words: Words) -> Self {
+        Self {
+            words,
             head: AtomicU64::new(0),
             tail: AtomicU64::new(0),
             received: AtomicU64::new(0),
             lost: AtomicU64::new(0),
             unknown: AtomicU64::new(0),
-        })
+        }
     }
 
     /// Each word once, from `position` round.
     fn from(&self, position: u64) -> impl Iterator<Item = &AtomicUsize> {
-        let start = position % self.words.len() as u64;
-        let (before, after) = self.words.split_at(start as usize);
+        let start = position % self.words.as_ref().len() as u64;
+        let (before, after) = self.words.as_ref().split_at(start as usize);
         after.iter().chain(before)
     }
 
@@ -52,7 +58,7 @@ impl Ring {
         };
         let tail = self.tail.load(Relaxed);
         let end = tail + 1 + frames.len() as u64;
-        if end - self.head.load(Acquire) > self.words.len() as u64 {
+        if end - self.head.load(Acquire) > self.words.as_ref().len() as u64 {
             self.lost.fetch_add(1, Relaxed);
             return;
         }

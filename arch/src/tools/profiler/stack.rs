@@ -17,24 +17,40 @@ const PUSH_RBP: u8 = 0x55;
 const MOV_RBP_RSP: [u8; 3] = [0x48, 0x89, 0xe5];
 const RET: u8 = 0xc3;
 
+/// What a walk needs of a [`Platform`].
+pub(super) trait Memory {
+    fn is_code(&self, address: usize) -> bool;
+    fn read_word(&self, address: usize) -> Option<usize>;
+}
+
+impl<P: Platform> Memory for P {
+    fn is_code(&self, address: usize) -> bool {
+        Platform::is_code(self, address)
+    }
+
+    fn read_word(&self, address: usize) -> Option<usize> {
+        Platform::read_word(self, address)
+    }
+}
+
 /// Fills `frames` with the interrupted address, and then an address within each call that led to
 /// it, as far as they can be trusted. Returns those that it filled, which are at least one.
 pub(super) fn walk<'a>(
-    platform: &impl Platform,
+    memory: &impl Memory,
     at: Interrupted,
     frames: &'a mut [usize],
 ) -> &'a [usize] {
     let read = |address: usize| {
         address
             .is_multiple_of(WORD)
-            .then(|| platform.read_word(address))?
+            .then(|| memory.read_word(address))?
     };
     let call_before = |slot: usize| {
         let call = read(slot)?.checked_sub(1)?;
-        platform.is_code(call).then_some(call)
+        memory.is_code(call).then_some(call)
     };
 
-    let frameless = return_slot(platform, at).and_then(call_before);
+    let frameless = return_slot(memory, at).and_then(call_before);
     let (mut floor, mut fp) = (at.sp, at.fp);
     let callers = core::iter::from_fn(|| {
         if fp.checked_sub(floor)? > MOST_FRAME_BYTES {
@@ -53,10 +69,10 @@ pub(super) fn walk<'a>(
 
 /// Where the return address is, if the function has yet to make its frame or has left it. The frame
 /// pointer is then still the caller's, and a walk from there alone would skip the caller.
-fn return_slot(platform: &impl Platform, at: Interrupted) -> Option<usize> {
+fn return_slot(memory: &impl Memory, at: Interrupted) -> Option<usize> {
     let byte = |offset: isize| {
         let address = at.ip.checked_add_signed(offset)?;
-        let word = platform.read_word(address - address % WORD)?;
+        let word = memory.read_word(address - address % WORD)?;
         Some(word.to_le_bytes()[address % WORD])
     };
     let is_prologue = |start| {
