@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 
 use crate::marks;
 use crate::platform::{platform, write};
+use crate::sender::introduce;
 use crate::wire::{self, Checksum, MAX_DEPTH};
 
 struct OpenFrame {
@@ -38,6 +39,8 @@ unsafe impl defmt::Logger for Logger {
     fn acquire() {
         marks::leave(marks::LOGGER);
         let token = platform().lock();
+        // The index of a log's string is an address, and moves with the kernel.
+        introduce();
         DEPTH.store(DEPTH.load(Relaxed) + 1, Relaxed);
         // The slot must be claimed before it is filled, or an exception could reuse it.
         compiler_fence(SeqCst);

@@ -9,6 +9,8 @@ pub const TESTS: &[u8] = b"\xf5runheap:tests";
 pub const EXIT: &[u8] = b"\xf5runheap:exit";
 /// The kernel's defmt logger is this crate's.
 pub const LOGGER: &[u8] = b"\xf5runheap:logs";
+/// The kernel says at what address these bytes are, so the runner knows how far it was moved.
+pub static ORIGIN: [u8; 15] = *b"\xf5runheap:origin";
 
 /// Puts `mark` in the file of any kernel that reaches this call.
 #[cfg(target_os = "none")]

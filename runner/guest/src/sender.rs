@@ -1,24 +1,43 @@
 //! Sends records, with no buffer and no allocation.
 
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use postcard::ser_flavors::Flavor;
 
 use crate::marks;
 use crate::platform::{platform, write};
-use crate::records::{Control, Record};
+use crate::records::{Control, Origin, Record};
 use crate::wire::{self, Checksum};
 
 /// Sends a record to the runner, from any context.
 #[doc(hidden)]
 pub fn send<R: Record>(record: &R) {
     let token = platform().lock();
+    introduce();
+    write_record(record);
+    // SAFETY: the token is from the `lock` above, and every `lock` since has been undone.
+    unsafe { platform().unlock(token) };
+}
+
+/// Says where the kernel is, unless that has been said. The caller holds the line.
+pub(crate) fn introduce() {
+    static SAID: AtomicBool = AtomicBool::new(false);
+    // A microcontroller's code runs where it was linked, and its flash is scarce.
+    if cfg!(target_arch = "arm") || SAID.load(Relaxed) {
+        return;
+    }
+    SAID.store(true, Relaxed);
+    let address = (&raw const marks::ORIGIN).addr() as u64;
+    write_record(&Origin { address });
+}
+
+fn write_record<R: Record>(record: &R) {
     let mut checksum = wire::open(wire::RECORD, write);
     if postcard::serialize_with_flavor(&(R::KIND, record), Payload(&mut checksum)).is_err() {
         // The runner counts a frame with a wrong checksum as lost.
         checksum.0 = !checksum.0;
     }
     wire::close(checksum, write);
-    // SAFETY: the token is from the `lock` above, and every `lock` since has been undone.
-    unsafe { platform().unlock(token) };
 }
 
 /// Ends the run, and tells the runner whether it passed.

@@ -69,6 +69,17 @@ impl Record for Control<'_> {
     const KIND: &'static str = "control";
 }
 
+/// Where a loader has put the kernel. It comes before any record that holds an address.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Origin {
+    /// The address of [`marks::ORIGIN`](crate::marks::ORIGIN).
+    pub address: u64,
+}
+
+impl Record for Origin {
+    const KIND: &'static str = "origin";
+}
+
 /// What a test's attributes say.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct TestInfo<'a> {
