@@ -49,12 +49,14 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
     words.extend(arguments.into_iter().map(Into::into));
 
     let mut results = Results::default();
+    let mut passed = 0;
     let (json, result) = match Cli::read(&words) {
         Ok(cli) => {
             let (json, console) = (cli.json, Console::new(cli.json));
-            let result = cli
-                .with_project_defaults(&words)
-                .and_then(|cli| commands::run(cli.command, &cli.machine, console, &mut results));
+            let result = cli.with_project_defaults(&words).and_then(|cli| {
+                passed = cli.callers_pass.unwrap_or(0);
+                commands::run(cli.command, &cli.machine, console, &mut results)
+            });
             if let Err(error) = &result {
                 console::error(&format!("{error:#}"));
             }
@@ -70,9 +72,10 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
     };
 
     commands::report::publish(results, result.as_ref().err(), json);
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<Failed>() => ExitCode::from(1),
-        Err(_) => ExitCode::from(2),
-    }
+    let failed = match result {
+        Ok(()) => return passed.into(),
+        Err(error) if error.is::<Failed>() => 1,
+        Err(_) => 2,
+    };
+    ExitCode::from(if failed == passed { 0 } else { failed })
 }

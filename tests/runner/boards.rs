@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use object::{Object, ObjectSection, ObjectSymbol};
 use serde_json::json;
 
+use crate::profiling::assert_shares;
 use crate::support::{Exits, Kernels, Run, line_of, runheap};
 
 const BOARDS: [&str; 3] = ["cortex-m3", "cortex-m0", "riscv64"];
@@ -124,6 +125,17 @@ fn a_fault_has_its_cause_and_a_backtrace_from_the_instruction() {
     ] {
         let function = format!("faults::{}", argument.split('=').next().unwrap());
         boot(board, "faults", argument, 1).says(&[cause, &function, "faults::main"]);
+    }
+}
+
+#[test]
+fn a_kernel_is_sampled_and_its_hang_is_found_from_outside() {
+    for board in BOARDS {
+        let file = kernel(board, "faults");
+        let run = runheap(&["--json", "boot", file, "work", "--sample"]).exits(0);
+        assert_shares(&run, ["faults::three_parts", "faults::one_part"]);
+        let run = runheap(&["boot", file, "hang", "--timeout=1"]).exits(1);
+        run.says(&["timed out", "CPU 0 was at", "faults::wait", "faults::main"]);
     }
 }
 

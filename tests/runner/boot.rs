@@ -46,11 +46,23 @@ fn frames_after_garbage_are_still_read() {
 }
 
 #[test]
-fn a_hang_times_out() {
-    stunt("hang")
-        .args(["--timeout", "1"])
-        .exits(1)
-        .says(&["timed out after 1 s"]);
+fn a_hang_times_out_and_is_found_on_each_cpu() {
+    let run = stunt("hang").args(["--timeout=3", "--cpus=3"]).exits(1);
+    run.says(&[
+        "timed out after 3 s",
+        "CPU 0 was running",
+        "mishaps::hang",
+        &line_of("mishaps.rs", "spin_loop();"),
+        "stunts::main",
+        "CPUs 1, 2 were halted",
+    ]);
+}
+
+#[test]
+fn raw_lets_every_control_through() {
+    let output = stunt("log").arg("--raw").output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(text.contains("plain \x1b[2J text\r\n"), "{text}");
 }
 
 #[test]
@@ -66,7 +78,11 @@ fn a_triple_fault_is_no_pass() {
     let saved = stunt("triple-fault")
         .arg("--json")
         .exits(1)
-        .says(&["triple fault"])
+        .says(&[
+            "triple fault",
+            &line_of("mishaps.rs", "lidt"),
+            "stunts::main",
+        ])
         .json();
     assert_eq!(saved["ok"], false);
 }

@@ -4,23 +4,29 @@ use std::fs;
 
 use crate::support::{Exits, Run, kernel, runheap};
 
-const I386: u16 = 3;
+pub(crate) const I386: u16 = 3;
 const X86_64: u16 = 62;
-const ARM: u16 = 40;
+pub(crate) const ARM: u16 = 40;
 const RISCV: u16 = 243;
 const MULTIBOOT: [u32; 3] = [0x1bad_b002, 0, 0x1bad_b002_u32.wrapping_neg()];
 
 /// `mov edx, 0x3f8; mov al, '#'; out dx, al; mov al, 0x10; out 0xf4, al`
 const CODE_32: &[u8] = b"\xba\xf8\x03\0\0\xb0#\xee\xb0\x10\xe6\xf4";
 /// The same, for real mode.
-const CODE_16: &[u8] = b"\xba\xf8\x03\xb0#\xee\xb0\x10\xe6\xf4";
+pub(crate) const CODE_16: &[u8] = b"\xba\xf8\x03\xb0#\xee\xb0\x10\xe6\xf4";
 
-fn words(words: &[u32]) -> Vec<u8> {
+pub(crate) fn words(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
 /// An executable with one segment, which is linked and loaded at these addresses.
-fn elf(bits: usize, machine: u16, [linked, loaded]: [u64; 2], entry: u64, body: &[u8]) -> Vec<u8> {
+pub(crate) fn elf(
+    bits: usize,
+    machine: u16,
+    [linked, loaded]: [u64; 2],
+    entry: u64,
+    body: &[u8],
+) -> Vec<u8> {
     let (wide, len) = (bits / 8, body.len() as u64);
     let (class, header, segment) = if bits == 64 { (2, 64, 56) } else { (1, 52, 32) };
     let mut file = vec![
@@ -42,12 +48,12 @@ fn elf(bits: usize, machine: u16, [linked, loaded]: [u64; 2], entry: u64, body: 
     [&file, body].concat()
 }
 
-fn multiboot(bits: usize, machine: u16, addresses: [u64; 2]) -> Vec<u8> {
+pub(crate) fn multiboot(bits: usize, machine: u16, addresses: [u64; 2]) -> Vec<u8> {
     let body = [&words(&MULTIBOOT), CODE_32].concat();
     elf(bits, machine, addresses, 12, &body)
 }
 
-fn disk(code: &[u8]) -> Vec<u8> {
+pub(crate) fn disk(code: &[u8]) -> Vec<u8> {
     let mut sector = code.to_vec();
     sector.resize(510, 0);
     [&sector[..], b"\x55\xaa"].concat()
@@ -88,8 +94,35 @@ fn bzimage(code: &[u8]) -> Vec<u8> {
     )
 }
 
+/// Multiboot 2's header, with only the tag that ends it.
+fn second_header() -> Vec<u8> {
+    let magic = 0xe852_50d6_u32;
+    words(&[magic, 0, 24, (magic + 24).wrapping_neg(), 0, 8])
+}
+
+/// A PE file for x86_64 with one section, and of this subsystem. That of UEFI programs is 10.
+fn pe(subsystem: u8, code: &[u8]) -> Vec<u8> {
+    let section = words(&[0x200, 0x1000, 0x200, 0x200, 0, 0, 0, 0x6000_0020]);
+    let pieces: [(_, &[u8]); 10] = [
+        (0, b"MZ"),
+        (0x3c, b"\x40\0\0\0PE\0\0\x64\x86\x01"),
+        (0x54, b"\xf0\0\x22\0\x0b\x02"),
+        (
+            0x68,
+            &words(&[0x1000, 0x1000, 0x4000_0000, 1, 0x1000, 0x200]),
+        ),
+        (0x90, &words(&[0x2000, 0x200])),
+        (0x9c, &[subsystem]),
+        (0xc4, &[16]),
+        (0x148, b".text"),
+        (0x150, &section),
+        (0x200, code),
+    ];
+    sparse(0x400, &pieces)
+}
+
 #[track_caller]
-fn boot(bytes: &[u8], arguments: &[&str], status: i32) -> Run {
+pub(crate) fn boot(bytes: &[u8], arguments: &[&str], status: i32) -> Run {
     let folder = tempfile::tempdir().unwrap();
     let name = if cfg!(unix) {
         "nbd:my os,v=2,,é"
@@ -114,6 +147,14 @@ fn every_kind_of_pc_kernel_boots_from_an_awkward_path() {
         multiboot(64, X86_64, [1 << 20; 2]),
         multiboot(64, X86_64, [0xffff_ffff_8010_0000, 1 << 20]),
         [&flat, CODE_32].concat(),
+        elf(
+            64,
+            X86_64,
+            [1 << 20; 2],
+            24,
+            &[&second_header(), CODE_32].concat(),
+        ),
+        pe(10, CODE_32),
         disk(CODE_16),
         cd(CODE_16),
         bzimage(CODE_16),
@@ -125,7 +166,6 @@ fn every_kind_of_pc_kernel_boots_from_an_awkward_path() {
 #[test]
 fn a_file_that_cannot_boot_is_refused_with_the_cause() {
     let pc = |body: &[u8]| elf(64, X86_64, [1 << 20; 2], 0, body);
-    let second = words(&[0xe852_50d6, 0, 16, (0xe852_50d6_u32 + 16).wrapping_neg()]);
     let mut object = pc(CODE_32);
     object[16] = 1;
     let mut cut_short = multiboot(32, I386, [1 << 20; 2]);
@@ -135,14 +175,25 @@ fn a_file_that_cannot_boot_is_refused_with_the_cause() {
         (vec![], "it is empty"),
         (CODE_16.into(), "0x55 0xaa"),
         (disk(&[]), "no code in its boot sector"),
-        ([&disk(&[])[..], b"EFI PART"].concat(), "for UEFI"),
         ([&[0; 0x8001][..], b"CD001"].concat(), "no boot record"),
         (b"MZ\x90\0".into(), "UEFI or Windows program"),
+        (pe(3, CODE_32), "no UEFI application"),
         (b"QFI\xfb\0\0".into(), "qcow2"),
         (object, "an object file"),
         (cut_short, "cut short"),
         (pc(CODE_32), "neither a PVH note nor a Multiboot header"),
-        (pc(&second), "Multiboot 2"),
+        (
+            pc(&[vec![0; 4], second_header()].concat()),
+            "at a multiple of 8",
+        ),
+        (
+            pc(&words(&[0xdf4c_8b88, 0xc7b1_dd30])),
+            "limine bios-install",
+        ),
+        (
+            pc(b"_ZN10bootloader8bootinfo"),
+            r#"run-command = ["runheap", "boot", "{}"]"#,
+        ),
         (pc(&words(&[MULTIBOOT[0], 0, 0])), "wrong checksum"),
         (
             pc(&[vec![0; 8192], words(&MULTIBOOT)].concat()),
@@ -156,6 +207,27 @@ fn a_file_that_cannot_boot_is_refused_with_the_cause() {
     ] {
         boot(&file, &[], 2).says(&["cannot boot", cause]);
     }
+}
+
+#[test]
+fn a_multiboot_2_kernel_that_grub_refuses_fails_with_grubs_reason() {
+    // It demands a tag that no loader knows.
+    let magic = 0xe852_50d6_u32;
+    let header = words(&[magic, 0, 32, (magic + 32).wrapping_neg(), 99, 8, 0, 8]);
+    let file = elf(64, X86_64, [1 << 20; 2], 0, &header);
+    boot(&file, &["it's", "$x;"], 1).says(&["VGA screen", "unsupported tag: 0x63"]);
+}
+
+#[test]
+fn a_kernel_that_writes_only_to_vga_has_its_screen_shown() {
+    // `mov dword [0xb8000], "hi" in white`, and then `ud2`, or the exit.
+    let write = b"\xc7\x05\0\x80\x0b\0h\x0fi\x0f";
+    let kernel = |ending: &[u8]| {
+        let body = [&words(&MULTIBOOT)[..], write, ending].concat();
+        elf(32, I386, [1 << 20; 2], 12, &body)
+    };
+    boot(&kernel(b"\x0f\x0b"), &[], 1).says(&["-display gtk", "0x100016", "said:\n  hi"]);
+    boot(&kernel(b"\xb0\x10\xe6\xf4"), &[], 0).says(&["sent nothing", "VGA"]);
 }
 
 #[test]
@@ -182,7 +254,43 @@ fn firmware_boots_on_the_board_that_its_file_asks_for() {
     let riscv = [words(&print), words(&exit)].concat();
     for (bits, address) in [(64, 0x8000_0000), (32, 0x8000_0000), (64, 0x8020_0000)] {
         let file = elf(bits, RISCV, [address; 2], 0, &riscv);
-        assert!(boot(&file, &[], 0).stdout.ends_with("#\n"));
+        let run = boot(&file, &[], 0);
+        assert!(run.stdout.ends_with("#\n"));
+        let is_unknown = run.stderr.contains("verdict can't be known");
+        assert_eq!(is_unknown, address == 0x8020_0000);
         boot(&file, &["--board", "x86_64"], 2).says(&["built for the board riscv64"]);
     }
+}
+
+#[test]
+fn firmware_that_does_not_suit_the_board_is_told_why() {
+    // A vector table whose every handler starts with `push {lr}`.
+    let firmware = |stack| words(&[stack, 17, 17, 17, 0xe7fe_b500]);
+    let file = elf(32, ARM, [0; 2], 17, &firmware(0x2004_0000));
+    boot(&file, &["--board", "cortex-m0"], 1).says(&[
+        "locked up",
+        "0x10",
+        "outside the RAM of the board cortex-m0, which is from 0x20000000 to 0x20004000",
+    ]);
+
+    let with_rtt = [&firmware(0x3000_0000)[..], b"_SEGGER_RTT\0"].concat();
+    boot(&elf(32, ARM, [0; 2], 17, &with_rtt), &[], 1).says(&["logs by RTT"]);
+
+    // A table of sections, for the attributes, whose `Tag_CPU_arch` says ARMv8-M Mainline.
+    let names = b"\0.ARM.attributes\0\0\0\0";
+    let attributes = b"A\x11\0\0\0aeabi\0\x01\x07\0\0\0\x06\x11\0\0";
+    let mut file = elf(
+        32,
+        ARM,
+        [0x1000_0000; 2],
+        17,
+        &[*names, *attributes].concat(),
+    );
+    let table = words(&[file.len() as u32]);
+    file[32..36].copy_from_slice(&table);
+    file[46..52].copy_from_slice(&[40, 0, 3, 0, 1, 0]);
+    file.extend(words(&[0; 10]));
+    file.extend(words(&[0, 3, 0, 0, 84, 20, 0, 0, 1, 0]));
+    file.extend(words(&[1, 0x7000_0003, 0, 0, 104, 18, 0, 0, 1, 0]));
+    boot(&file, &[], 2).says(&["ARMv8-M", "-machine mps2-an505", "linked at 0x10000000"]);
 }

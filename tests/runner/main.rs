@@ -11,6 +11,8 @@ mod docs;
 #[cfg(unix)]
 mod fakes;
 mod foreign;
+#[cfg(target_os = "linux")]
+mod grub;
 mod harness;
 mod images;
 mod libc;
@@ -18,6 +20,7 @@ mod libc;
 mod links;
 #[cfg(target_os = "linux")]
 mod noise;
+mod pasted;
 mod pools;
 #[cfg(target_os = "linux")]
 mod process;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Exits, kernel, runheap};
+use crate::support::{Exits, Run, kernel, runheap};
 
 const FOLDER: &str = "RUNHEAP_OUT_DIR";
 
@@ -25,6 +25,26 @@ fn samples_within(profile: &Value, function: &str) -> u64 {
     let mut stacks = stacks(profile);
     stacks.retain(|(names, _)| names.iter().any(|name| name.contains(function)));
     stacks.iter().map(|(_, samples)| samples).sum()
+}
+
+/// Asserts that `--sample` gave these functions 75% and 25% of the time, to within ten points.
+#[track_caller]
+pub(crate) fn assert_shares(run: &Run, functions: [&str; 2]) {
+    run.says(&[
+        "function",
+        "QEMU's monitor",
+        "times are emulated",
+        "flame_graph",
+    ]);
+    let profile = &run.json()["scenes"]["profile"];
+    let all = samples_within(profile, "");
+    for (function, share) in functions.into_iter().zip([75, 25]) {
+        let percent = 100 * samples_within(profile, function) / all;
+        assert!(
+            percent.abs_diff(share) <= 10,
+            "{function}: {percent}% of {all}"
+        );
+    }
 }
 
 #[test]
@@ -81,7 +101,7 @@ fn the_scene_profile_finds_the_real_workloads_on_every_cpu() {
         .env(FOLDER, folder.path())
         .exits(0);
     let saved = run
-        .says(&["function", "a timer NMI", "emulated", "Received"])
+        .says(&["function", "a timer at", "emulated", "Received"])
         .json();
     let profile = &saved["scenes"]["profile"];
     assert_eq!(profile["source"], "timer");

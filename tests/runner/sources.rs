@@ -27,6 +27,23 @@ fn a_new_project_resolves_whatever_its_folder_is_called() {
 }
 
 #[test]
+fn new_with_git_names_that_address_and_copies_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let new = |url| {
+        let mut command = runheap(&["new", "--git", url]);
+        command.arg(folder.path());
+        command
+    };
+    new("git@example.invalid:runheap")
+        .exits(2)
+        .says(&["ssh://"]);
+    new("file:///a \"b\"").exits(0);
+    let manifest = fs::read_to_string(folder.path().join("Cargo.toml")).unwrap();
+    assert_eq!(manifest.matches(r#"{ git = 'file:///a "b"'"#).count(), 3);
+    assert!(!manifest.contains("vendor") && !folder.path().join("vendor").exists());
+}
+
+#[test]
 fn new_overwrites_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("Cargo.toml");

@@ -1,5 +1,7 @@
 //! The machines that the runner can boot.
 
+use std::ops::Range;
+
 use object::Architecture;
 
 /// All that differs from one board to the next.
@@ -24,6 +26,8 @@ pub(crate) struct Board {
     pub(crate) least_memory_bytes: u64,
     /// Whether it is one chip, with one CPU and a fixed size of RAM.
     pub(crate) is_microcontroller: bool,
+    /// The addresses at which such a chip has RAM, its main memory first.
+    pub(crate) ram: &'static [Range<u64>],
     pub(crate) has_compare_and_swap: bool,
     /// QEMU's exit status when the kernel has passed.
     pub(crate) passed_status: i32,
@@ -56,6 +60,7 @@ const X86_64: Board = Board {
     default_memory_bytes: 512 << 20,
     least_memory_bytes: 8 << 20,
     is_microcontroller: false,
+    ram: &[],
     has_compare_and_swap: true,
     passed_status: 33,
 };
@@ -73,6 +78,11 @@ const CORTEX_M3: Board = Board {
     default_memory_bytes: 16 << 20,
     least_memory_bytes: 16 << 20,
     is_microcontroller: true,
+    ram: &[
+        0x2000_0000..0x2040_0000,
+        0x2100_0000..0x2200_0000,
+        0..0x40_0000,
+    ],
     has_compare_and_swap: true,
     passed_status: 0,
 };
@@ -83,6 +93,10 @@ const CORTEX_M0: Board = Board {
     qemu_arguments: &["-machine", "microbit", "-semihosting"],
     default_memory_bytes: 16 << 10,
     least_memory_bytes: 16 << 10,
+    ram: &[Range {
+        start: 0x2000_0000,
+        end: 0x2000_4000,
+    }],
     has_compare_and_swap: false,
     ..CORTEX_M3
 };
@@ -100,6 +114,7 @@ const RISCV64: Board = Board {
     default_memory_bytes: 512 << 20,
     least_memory_bytes: 16 << 20,
     is_microcontroller: false,
+    ram: &[],
     has_compare_and_swap: true,
     passed_status: 0,
 };

@@ -1,10 +1,11 @@
 //! All that the runner prints.
 //!
-//! Each function here passes its text through [`inert`], so a guest cannot drive the terminal. A
-//! closed pipe is no error: the exit status still gives the verdict.
+//! Each function that the rest of the runner can call passes its text through [`inert`], so a guest
+//! cannot drive the terminal. A closed pipe is no error: the exit status still gives the verdict.
 
-use std::io::Write;
+use std::io::{self, IsTerminal, Write};
 
+use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 
 /// Where results and the guest's output go: standard output, unless JSON needs that.
@@ -22,6 +23,33 @@ impl Console {
         !self.json
     }
 
+    pub(super) fn is_terminal(self) -> bool {
+        if self.json {
+            io::stderr().is_terminal()
+        } else {
+            io::stdout().is_terminal()
+        }
+    }
+
+    pub(super) fn has_colour(self) -> bool {
+        let choice = if self.json {
+            AutoStream::choice(&io::stderr())
+        } else {
+            AutoStream::choice(&io::stdout())
+        };
+        choice != ColorChoice::Never
+    }
+
+    /// Prints text with all its controls.
+    pub(super) fn verbatim(self, text: &str) {
+        let out: &mut dyn Write = if self.json {
+            &mut io::stderr()
+        } else {
+            &mut io::stdout()
+        };
+        let _ = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    }
+
     /// Prints pieces of text, each in its style, with no newline added.
     pub(crate) fn styled(self, pieces: &[(Style, &str)]) {
         let paint = |(style, text): &(Style, &str)| format!("{style}{}{style:#}", inert(text));
@@ -32,10 +60,6 @@ impl Console {
             let mut out = anstream::stdout().lock();
             out.write_all(text.as_bytes()).and_then(|()| out.flush())
         };
-    }
-
-    pub(crate) fn text(self, text: &str) {
-        self.styled(&[(Style::new(), text)]);
     }
 
     pub(crate) fn line(self, text: &str) {

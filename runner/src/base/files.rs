@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, process};
 
 use anyhow::{Context, Result};
+use tempfile::{NamedTempFile, TempPath};
 
 /// Names the folder for what a boot leaves. Unlike an option, it passes through `cargo run`.
 const FOLDER_VARIABLE: &str = "RUNHEAP_OUT_DIR";
@@ -13,6 +14,13 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
     let written = folder.and_then(|()| fs::write(path, bytes));
     written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A file that holds `bytes` until its path is dropped.
+pub(crate) fn temporary(bytes: &[u8]) -> Result<TempPath> {
+    let path = NamedTempFile::new().map(NamedTempFile::into_temp_path);
+    let written = path.and_then(|path| fs::write(&path, bytes).map(|()| path));
+    written.context("cannot write a temporary file")
 }
 
 /// Writes a result of booting `kernel` under its name and this `ending`, and returns the path.

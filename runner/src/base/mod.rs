@@ -3,4 +3,5 @@
 pub(crate) mod board;
 pub(crate) mod console;
 pub(crate) mod files;
+pub(crate) mod screen;
 pub(crate) mod units;

@@ -7,6 +7,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use super::bootimage;
 use super::manifest::Settings;
 use crate::demo::SCENES;
 use crate::vm::image::Image;
@@ -29,6 +30,10 @@ pub(crate) struct Cli {
 
     #[command(flatten)]
     pub(crate) machine: Machine,
+
+    /// The status that the caller takes for a pass, where that is not 0.
+    #[arg(skip)]
+    pub(crate) callers_pass: Option<u8>,
 }
 
 impl Cli {
@@ -49,7 +54,7 @@ impl Cli {
                 flag.hide(is_idle)
             })
         });
-        Self::from_arg_matches(&parser.try_get_matches_from(words)?)
+        Self::from_arg_matches(&parser.try_get_matches_from(gather_qemus(words))?)
     }
 
     /// Fills in what the `words` that this was parsed from leave open: from the project's manifest,
@@ -69,10 +74,18 @@ impl Cli {
         all.extend(settings.machine_flags.iter().map(Into::into));
         all.extend_from_slice(&words[1..]);
         let mut cli = Self::read(&all)?;
-        if let Some(Command::Boot { launch, .. }) = &mut cli.command {
+        if let Some(Command::Boot { file, launch, .. }) = &mut cli.command {
+            // bootimage always adds `-no-reboot` for a test, unless it is told not to.
+            let is_called_as_qemu = gather_qemus(words) != words;
+            cli.callers_pass = (settings.bootimages_pass)
+                .filter(|_| is_called_as_qemu && bootimage::is_test(file));
+            launch.sample |= settings.launch.sample;
+            launch.raw |= settings.launch.raw;
             launch.qemu_args.splice(..0, settings.launch.qemu_args);
             let status = &mut launch.success_exit_code;
-            *status = status.or(settings.launch.success_exit_code);
+            *status = status
+                .or(settings.launch.success_exit_code)
+                .or(cli.callers_pass);
         }
         // clap swallows a `--` that comes before any of cargo's arguments.
         if let Some(Command::Cargo { arguments, .. }) = &mut cli.command
@@ -82,6 +95,40 @@ impl Cli {
         }
         Ok(cli)
     }
+}
+
+/// `words`, with each option of QEMU's after `boot` put in a `--qemu-args`. So `runheap boot FILE`
+/// can stand where a script, or bootimage, has QEMU and its drive.
+fn gather_qemus(words: &[OsString]) -> Vec<OsString> {
+    // Ours have two dashes, but for libtest's.
+    let is_qemus = |word: &&str| {
+        let name = word.strip_prefix('-').unwrap_or_default();
+        name.starts_with(|c: char| c.is_ascii_alphabetic() && c != 'Z')
+            && !["q", "h"].contains(&name)
+    };
+    let mut commands = words.iter().skip(1).filter_map(|word| word.to_str());
+    if commands.find(|word| Command::has_subcommand(word)) != Some("boot") {
+        return words.into();
+    }
+    let (mut rest, mut gathered) = (words.iter().peekable(), Vec::<OsString>::new());
+    while let Some(word) = rest.next() {
+        if word == "--" {
+            gathered.extend([word].into_iter().chain(&mut rest).cloned());
+            break;
+        }
+        let is_value = gathered.last().is_some_and(|last| last == "--qemu-args");
+        gathered.push(match word.to_str().filter(is_qemus).filter(|_| !is_value) {
+            None => word.clone(),
+            Some(option) => {
+                let value = rest.next_if(|next| !next.as_encoded_bytes().starts_with(b"-"));
+                let value = value.map(|value| value.to_string_lossy());
+                // No argument of a program holds the zero byte, which alone can't be quoted.
+                let both = shlex::try_join([option].into_iter().chain(value.as_deref()));
+                format!("--qemu-args={}", both.unwrap_or_default()).into()
+            }
+        });
+    }
+    gathered
 }
 
 #[derive(Subcommand)]
@@ -97,7 +144,7 @@ pub(crate) enum Command {
     Test(TestArguments),
     /// Boot any kernel, or run its tests if it has some; the form for cargo's `runner` setting
     Boot {
-        /// An ELF file (PVH, Multiboot, Cortex-M or RISC-V), or the image of a disk or a CD
+        /// An ELF file (PVH, Multiboot, Cortex-M or RISC-V), an .efi file, or a disk or CD image
         file: PathBuf,
         #[command(flatten)]
         arguments: TestArguments,
@@ -109,6 +156,9 @@ pub(crate) enum Command {
         /// A folder that is empty, or does not exist yet
         #[arg(value_name = "DIR")]
         folder: PathBuf,
+        /// Depend on runheap in this git repository, in place of a copy in the project
+        #[arg(long, value_name = "URL", value_parser = parse_url)]
+        git: Option<String>,
     },
     /// Draw a saved run as one HTML file
     Report {
@@ -132,6 +182,16 @@ pub(crate) enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+}
+
+fn parse_url(text: &str) -> Result<String, &'static str> {
+    let is_url = text.split_once("://").is_some_and(|(scheme, rest)| {
+        scheme.starts_with(|c: char| c.is_ascii_alphabetic()) && !rest.is_empty()
+    });
+    let url = is_url.then(|| text.into());
+    url.ok_or(
+        "cargo needs a URL with a scheme: https://HOST/PATH, ssh://git@HOST/PATH or file:///PATH",
+    )
 }
 
 // libtest-mimic's help is that of a whole program that captures nothing, and speaks of its fields.

@@ -9,7 +9,7 @@ use crate::base::console::{self, Console};
 use crate::build::cargo;
 use crate::demo::{self, SCENES, Scene, TWO_BOOTS, View, has_first_half, join};
 use crate::findings::results::Results;
-use crate::vm::{Guest, Launch, Machine};
+use crate::vm::{Event, Guest, Launch, Machine};
 
 pub(super) fn run(
     named: &[String],
@@ -50,7 +50,10 @@ fn play(guest: &Guest, scenes: &[&Scene], console: Console, results: &mut Result
     let mut budget = RECORD_BUDGET_BYTES;
     let command_line = format!("{SCENES_ARGUMENT}={}", names.join(","));
     results.booting(guest);
-    watch(guest, &command_line, console, |record| {
+    watch(guest, &command_line, console, |event| {
+        let Event::Record(record) = &event else {
+            return Ok(());
+        };
         record.charge(&mut budget)?;
         results.heap_maps.record(record)?;
         match record.decode()? {

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use toml::{Table, Value};
 
+use super::bootimage;
 use crate::vm::Machine;
 use crate::vm::launch::{Launch, Words, parse_status};
 
@@ -18,6 +19,7 @@ use crate::vm::launch::{Launch, Words, parse_status};
 pub(crate) struct Settings {
     pub(crate) machine_flags: Vec<String>,
     pub(crate) launch: Launch,
+    pub(crate) bootimages_pass: Option<u8>,
 }
 
 impl Settings {
@@ -27,10 +29,14 @@ impl Settings {
         let start = start.or(env::current_dir().ok()).unwrap_or_default();
         let files = start.ancestors().map(|folder| folder.join("Cargo.toml"));
 
+        let mut settings = Self::default();
         let mut tables = Vec::new();
         for (index, file) in files.filter(|file| file.is_file()).enumerate() {
             let manifest =
                 read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+            if index == 0 {
+                settings.bootimages_pass = bootimage::passed_status(&manifest);
+            }
             let owners = ["package", "workspace"];
             for owner in &owners[usize::from(index > 0)..] {
                 let metadata = manifest.get(*owner).and_then(|it| it.get("metadata"));
@@ -44,7 +50,6 @@ impl Settings {
             }
         }
 
-        let mut settings = Self::default();
         for (place, table) in tables.iter().rev() {
             let table = table.as_table();
             for (key, value) in table.with_context(|| format!("{place} is not a table"))? {
@@ -69,6 +74,8 @@ impl Settings {
                 let status = parse_status(&text(value)?).map_err(|cause| anyhow!(cause))?;
                 self.launch.success_exit_code = Some(status);
             }
+            ("sample", _) => self.launch.sample = switch(value)?,
+            ("raw", _) => self.launch.raw = switch(value)?,
             _ => self.set_machine(key, value)?,
         }
         Ok(())
@@ -83,14 +90,13 @@ impl Settings {
                 .flat_map(|it| it.get_long())
                 .collect();
             let keys = keys.join(", ");
-            bail!("no such key; there are {keys}, qemu-args and success-exit-code");
+            bail!("no such key; there are {keys}, qemu-args, success-exit-code, sample and raw");
         };
 
         let flag = format!("--{key}");
         if !option.get_action().takes_values() {
             self.machine_flags.retain(|earlier| *earlier != flag);
-            let on = value.as_bool().context("expected true or false")?;
-            self.machine_flags.extend(on.then_some(flag));
+            self.machine_flags.extend(switch(value)?.then_some(flag));
             return Ok(());
         }
         let flag = format!("{flag}={}", text(value)?);
@@ -106,6 +112,10 @@ impl Settings {
 
 fn read(file: &Path) -> Result<Table> {
     Ok(fs::read_to_string(file)?.parse()?)
+}
+
+fn switch(value: &Value) -> Result<bool> {
+    value.as_bool().context("expected true or false")
 }
 
 fn text(value: &Value) -> Result<String> {

@@ -1,6 +1,6 @@
 //! The commands.
 
-mod boot;
+mod bootimage;
 pub(crate) mod cli;
 mod demo;
 mod manifest;
@@ -12,14 +12,15 @@ mod watch;
 use std::ffi::OsString;
 use std::{io, process};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use self::cli::Command;
 pub(crate) use self::watch::Failed;
-use self::watch::{build, load};
+use self::watch::{build, load, watch};
 use crate::base::board::Board;
 use crate::base::console::Console;
 use crate::build::{cargo, setup};
+use crate::findings::Collector;
 use crate::findings::results::Results;
 use crate::vm::{Input, Machine};
 
@@ -34,25 +35,31 @@ pub(crate) fn run(
         Command::Demo { scenes } => demo::run(&scenes, machine, console, results),
         Command::Test(arguments) => {
             let guest = build(machine, "runheap-test-kernels", "kernel-tests")?;
-            test::run(&guest, &arguments, console)
+            test::run(&guest, &arguments, console, results)
         }
         Command::Boot {
             file,
             arguments,
             launch,
         } => {
+            ensure!(
+                !(launch.sample && machine.gdb),
+                "--sample and --gdb both stop the machine, so they can't be used together"
+            );
             let mut guest = load(machine, &file, launch)?;
             if guest.kernel.has_tests || arguments.libtest.list {
-                test::run(&guest, &arguments, console)
+                test::run(&guest, &arguments, console, results)
             } else {
                 guest.input = match machine.timeout {
                     Some(_) => Input::Keyboard,
                     None => Input::KeyboardWithoutDeadline,
                 };
-                boot::run(&guest, &arguments.words().join(" "), console, results)
+                let mut findings = Collector::new(&guest, console, results);
+                let words = arguments.words().join(" ");
+                watch(&guest, &words, console, |event| findings.take(event))
             }
         }
-        Command::New { folder } => new::run(&folder, machine.board),
+        Command::New { folder, git } => new::run(&folder, git.as_deref(), machine.board),
         Command::Report { saved, output } => report::run(&saved, output),
         Command::Setup => set_up(machine, console),
         Command::Cargo {

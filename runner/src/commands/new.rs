@@ -1,4 +1,4 @@
-//! `runheap new`: a small kernel project, with its own copy of runheap's libraries.
+//! `runheap new`: a small kernel project, with runheap's libraries copied in or taken from git.
 
 use std::path::{self, Path};
 use std::{env, fs, io};
@@ -27,6 +27,13 @@ const TEMPLATE: &[(&str, &str)] = &[
     ("tests/heap.rs", template!("tests/heap.rs")),
 ];
 
+/// Where the manifest says whence each library comes, and that library's folder.
+const SOURCES: [(&str, &str); 3] = [
+    ("{{source:allocator}}", "allocator"),
+    ("{{source:arch}}", "arch"),
+    ("{{source:runner/guest}}", "runner/guest"),
+];
+
 /// How the paths of the files that the libraries need start.
 const LIBRARIES: [&str; 5] = [
     "allocator/",
@@ -36,7 +43,7 @@ const LIBRARIES: [&str; 5] = [
     "LICENSE",
 ];
 
-pub(super) fn run(folder: &Path, board: &Board) -> Result<()> {
+pub(super) fn run(folder: &Path, git: Option<&str>, board: &Board) -> Result<()> {
     let shown = folder.display();
     check_unused(folder).with_context(|| format!("cannot start a project in {shown}"))?;
 
@@ -78,6 +85,15 @@ pub(super) fn run(folder: &Path, board: &Board) -> Result<()> {
         ]);
     }
     replacements.push(("{{runner}}", Value::from(runner()?).to_string()));
+    let excluded = git.map_or("\nexclude = [\"vendor\"]", |_| "");
+    replacements.push(("{{vendor}}", excluded.into()));
+    for (key, path) in SOURCES {
+        let source = match git {
+            Some(url) => format!("git = {}", Value::from(url)),
+            None => format!("path = \"vendor/runheap/{path}\""),
+        };
+        replacements.push((key, source));
+    }
 
     for (path, text) in TEMPLATE {
         let fill = |text: String, (from, to): &(&str, String)| text.replace(from, to);
@@ -86,9 +102,11 @@ pub(super) fn run(folder: &Path, board: &Board) -> Result<()> {
     }
     // Cargo keeps these versions, which are the tested ones, and drops the entries it won't need.
     sources::write(folder, |path| path == "Cargo.lock")?;
-    sources::write(&folder.join("vendor/runheap"), |path| {
-        LIBRARIES.iter().any(|start| path.starts_with(start))
-    })?;
+    if git.is_none() {
+        sources::write(&folder.join("vendor/runheap"), |path| {
+            LIBRARIES.iter().any(|start| path.starts_with(start))
+        })?;
+    }
 
     let hint = "there, `cargo run` boots it and `cargo test` tests it";
     console::status("Created", &format!("{name} in {shown}: {hint}"));

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::base::console::{self, Console};
+use crate::base::screen::Screen;
 use crate::build::{cargo, setup};
 use crate::vm::{Event, Guest, Input, Kernel, Launch, Machine};
-use crate::wire::RawRecord;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 /// How many bytes of records a command keeps from one boot.
@@ -40,21 +40,25 @@ pub(super) fn build(machine: &Machine, package: &str, binary: &str) -> Result<Gu
 }
 
 pub(super) fn load(machine: &Machine, file: &Path, launch: Launch) -> Result<Guest> {
+    let machine = machine.with(&launch);
+    let mut kernel = Kernel::load(file, &machine, &launch)?;
+    let qemu = setup::qemu(machine.board)?;
+    kernel.image.find_loaders(&qemu, &launch)?;
     Ok(Guest {
-        kernel: Arc::new(Kernel::load(file, machine, &launch)?),
+        kernel: Arc::new(kernel),
         launch,
         input: Input::Nothing,
-        qemu: setup::qemu(machine.board)?,
-        machine: machine.clone(),
+        qemu,
+        machine,
     })
 }
 
-/// Boots the guest once, and shows its text and logs as they come.
+/// Boots the guest once, shows its text and logs as they come, and passes on all else.
 pub(super) fn watch(
     guest: &Guest,
     command_line: &str,
     console: Console,
-    mut on_record: impl FnMut(&RawRecord<'_>) -> Result<()>,
+    mut listener: impl FnMut(Event<'_>) -> Result<()>,
 ) -> Result<()> {
     let name = guest
         .kernel
@@ -66,26 +70,19 @@ pub(super) fn watch(
 
     let start = Instant::now();
     let timeout = guest.machine.timeout.unwrap_or(DEFAULT_TIMEOUT);
-    let mut mid_line = false;
+    let mut screen = Screen::new(console, guest.launch.raw);
     let verdict = guest.boot(command_line, timeout, |event| {
         match event {
-            Event::Text(text) => {
-                console.text(text);
-                mid_line = !text.trim_end_matches('\r').ends_with('\n');
-            }
+            Event::Text(text) => screen.show(text),
             Event::Log(log) => {
-                if std::mem::take(&mut mid_line) {
-                    console.line("");
-                }
+                screen.end_line();
                 log.print(console);
             }
-            Event::Record(record) => on_record(&record)?,
+            other => listener(other)?,
         }
         Ok(())
     });
-    if mid_line {
-        console.line("");
-    }
+    drop(screen);
     verdict?.map_err(|failure| Failed(failure.description))?;
     console::status(
         "Finished",

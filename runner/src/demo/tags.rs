@@ -15,7 +15,7 @@ pub(super) const SCENE: Scene = Scene {
     name: KEY,
     about: "who holds the memory, and which line leaks it",
     need: Some(Need::Pc),
-    view: |kernel| Box::new(Tags(Collector::new(kernel))),
+    view: |_| Box::new(Tags(Collector::default())),
 };
 
 struct Tags(Collector);

@@ -10,6 +10,7 @@
 //! is given. The page is whole without its script, which only steps through snapshots and zooms the
 //! flame graph.
 
+mod collector;
 pub(crate) mod heap_map;
 pub(crate) mod page;
 pub(crate) mod parts;
@@ -18,3 +19,5 @@ pub(crate) mod results;
 pub(crate) mod saved;
 pub(crate) mod tags;
 pub(crate) mod working_set;
+
+pub(crate) use self::collector::Collector;

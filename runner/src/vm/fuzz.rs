@@ -7,7 +7,9 @@ use runheap_guest::wire::{self, LOG, RECORD};
 
 use super::verdict::Evidence;
 use crate::base::console::inert;
-use crate::wire::{Deframer, LogTable, Piece, PlainDefmt, RawRecord, Splitter, sample_table};
+use crate::wire::{
+    Deframer, LogTable, Piece, PlainDefmt, RawRecord, Splitter, Symbols, sample_table,
+};
 
 /// The most text that a piece may become.
 const MAX_LINE_BYTES: usize = 32 << 20;
@@ -34,13 +36,14 @@ pub(crate) fn split(bytes: &[u8], mut on_record: impl FnMut(&RawRecord<'_>)) {
     let mut pieces: Vec<_> = reads.flat_map(|read| splitter.feed(read)).collect();
     pieces.extend(splitter.pause().into_iter().chain(splitter.finish()));
 
+    let symbols = Symbols::default();
     let mut evidence = Evidence::default();
     for piece in &pieces {
         let text = match piece {
             Piece::Text(text) => Some(text.clone()),
             Piece::Log(frame) => table.decode(frame).map(|log| log.line()),
             Piece::Record(frame) => {
-                if let Some(record) = RawRecord::parse(frame) {
+                if let Some(record) = RawRecord::parse(frame, &symbols) {
                     evidence.note(&record);
                     on_record(&record);
                 }

@@ -1,6 +1,7 @@
 //! A kernel's file, and what its contents say about how it talks to the runner.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use memchr::memmem;
@@ -9,13 +10,14 @@ use runheap_guest::marks;
 use super::image::Image;
 use super::launch::Launch;
 use super::machine::Machine;
-use crate::wire::{Log, LogTable};
+use crate::base::console;
+use crate::wire::{LogTable, Program, Symbols};
 
 /// Holding one proves that nothing in the file keeps it from booting on the machine.
 pub(crate) struct Kernel {
-    pub(super) image: Image,
-    logs: Option<LogTable>,
-    is_elf: bool,
+    pub(crate) image: Image,
+    pub(super) program: Option<Arc<Program>>,
+    pub(super) logs: Option<LogTable>,
     uses_our_logger: bool,
     /// It calls `runheap_guest::run_tests`.
     pub(crate) has_tests: bool,
@@ -32,16 +34,30 @@ impl Kernel {
         let (image, bytes) = Image::read(path)?;
         image.check(machine, launch)?;
 
-        let is_elf = bytes.starts_with(b"\x7fELF");
-        let logs = is_elf.then(|| LogTable::parse(&bytes)).transpose();
-        let has = |mark: &[u8]| memmem::find(&bytes, mark).is_some();
+        let marks = [marks::LOGGER, marks::TESTS, marks::EXIT, b"_SEGGER_RTT\0"];
+        let marks_in = |bytes: &[u8]| marks.map(|mark| memmem::find(bytes, mark).is_some());
+        let of_image = marks_in(&bytes);
+        let program = image.program(bytes, launch.symbols.as_deref())?;
+        // An image may be compressed.
+        let named = program.as_ref().filter(|_| launch.symbols.is_some());
+        let [uses_our_logger, has_tests, sends_verdict, uses_rtt] =
+            named.map_or(of_image, |program| marks_in(&program.bytes));
+        if uses_rtt && !uses_our_logger {
+            console::warning(
+                "the kernel logs by RTT, which only a debug probe reads. For QEMU, log to the UART \
+                 or by semihosting, as with defmt-semihosting in place of defmt-rtt",
+            );
+        }
+
+        let elf = program.as_ref().filter(|program| program.pe.is_none());
+        let logs = elf.map(|elf| LogTable::parse(&elf.bytes)).transpose();
         Ok(Self {
             image,
             logs: logs.context("its defmt table cannot be read")?.flatten(),
-            is_elf,
-            uses_our_logger: has(marks::LOGGER),
-            has_tests: has(marks::TESTS),
-            sends_verdict: has(marks::EXIT),
+            program: program.map(Arc::new),
+            uses_our_logger,
+            has_tests,
+            sends_verdict,
         })
     }
 
@@ -49,16 +65,30 @@ impl Kernel {
         self.image.path()
     }
 
-    /// The command with which a debugger joins this kernel.
-    pub(super) fn attach_command(&self, address: &str) -> String {
+    /// For one boot.
+    pub(crate) fn symbols(&self) -> Symbols {
+        Symbols::new(self.program.clone())
+    }
+
+    /// The file from which gdb takes its symbols.
+    pub(super) fn elf(&self) -> Option<&Program> {
+        self.program.as_deref().filter(|it| it.pe.is_none())
+    }
+
+    /// The command with which a debugger joins this kernel, which is loaded at this `offset`.
+    pub(super) fn attach_command(&self, address: &str, offset: u64) -> String {
         // Debian's plain gdb knows only the host's architecture.
         let foreign = !self.image.is_for_pc() && which::which("gdb-multiarch").is_ok();
         let gdb = if foreign { "gdb-multiarch" } else { "gdb" };
-        let file = if self.is_elf {
-            let path = self.path().display().to_string();
-            format!(" '{}'", path.replace('\'', r"'\''"))
-        } else {
-            String::new()
+        let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+        let file = match self.elf().map(|elf| elf.path.display().to_string()) {
+            None => String::new(),
+            Some(path) if offset == 0 => format!(" {}", quote(&path)),
+            Some(path) => {
+                let path = path.replace('\\', r"\\").replace('"', r#"\""#);
+                let command = format!(r#"symbol-file -o {offset:#x} "{path}""#);
+                format!(" -ex {}", quote(&command))
+            }
         };
         format!("{gdb}{file} -ex 'target remote {address}'")
     }
@@ -67,9 +97,5 @@ impl Kernel {
     pub(super) fn plain_defmt(&self) -> Option<&LogTable> {
         let uses_our_wire = self.uses_our_logger || self.sends_verdict;
         self.logs.as_ref().filter(|_| !uses_our_wire)
-    }
-
-    pub(super) fn decode_log(&self, frame: &[u8]) -> Option<Log> {
-        self.logs.as_ref()?.decode(frame)
     }
 }

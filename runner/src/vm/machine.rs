@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, value_parser};
 
+use super::launch::Launch;
 use crate::base::board::{BOARDS, Board};
 use crate::base::units::size;
 
@@ -50,6 +51,10 @@ pub(crate) struct Machine {
     /// Wait for a debugger before the first instruction, with no deadline
     #[arg(long, global = true)]
     pub(crate) gdb: bool,
+
+    /// The accelerators that the user's own arguments for QEMU name, in place of `accel`.
+    #[arg(skip)]
+    own_accelerators: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -94,6 +99,42 @@ impl Machine {
         Ok(())
     }
 
+    /// This machine, with what the user's own arguments for QEMU change.
+    pub(crate) fn with(&self, launch: &Launch) -> Self {
+        let mut machine = self.clone();
+        let count = |key| launch.setting(&["-smp"], "cpus", key)?.parse::<u8>().ok();
+        let topology = ["sockets", "dies", "clusters", "cores", "threads"].map(count);
+        let product = topology.into_iter().flatten().reduce(u8::saturating_mul);
+        let cpus = count("cpus").or(count("maxcpus")).or(product);
+        machine.cpus = cpus.unwrap_or(self.cpus);
+
+        let memory = launch.setting(&["-m"], "size", "size").and_then(|text| {
+            // QEMU takes fractions too.
+            let (number, unit) =
+                text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+            let unit = parse_size(&format!("1{unit}")).ok()?;
+            Some((number.parse::<f64>().ok()? * unit as f64) as u64)
+        });
+        machine.memory = memory.or(self.memory);
+
+        let of_machine = launch.setting(&["-machine", "-M"], "type", "accel");
+        let names = (launch.values(&["-accel"]).into_iter())
+            .filter_map(|list| Some(list.split(',').next()?.trim_start_matches("accel=")))
+            .chain(of_machine.into_iter().flat_map(|list| list.split(':')))
+            .chain(launch.sets(&["-enable-kvm"]).then_some("kvm"));
+        machine.own_accelerators = names.map(String::from).collect();
+        machine.own_accelerators.dedup();
+        machine
+    }
+
+    /// Those that QEMU tries, in order.
+    fn accelerators(&self) -> String {
+        match &self.own_accelerators[..] {
+            [] => self.accel.name().into(),
+            own => own.join(" or "),
+        }
+    }
+
     fn max_cpus(&self) -> u8 {
         self.max_cpus.unwrap_or(self.cpus)
     }
@@ -102,9 +143,9 @@ impl Machine {
         self.memory.unwrap_or(self.board.default_memory_bytes)
     }
 
-    /// Whether times that the guest measures are QEMU's, and no real CPU's.
+    /// Whether times that the guest measures may be QEMU's, and no real CPU's.
     pub(crate) fn is_emulated(&self) -> bool {
-        self.accel == Accelerator::Tcg
+        self.accelerators().contains(Accelerator::Tcg.name())
     }
 
     /// Where QEMU waits for a debugger, if it does.
@@ -112,7 +153,8 @@ impl Machine {
         self.gdb.then_some(GDB_ADDRESS)
     }
 
-    pub(crate) fn qemu_arguments(&self) -> Vec<String> {
+    /// The options that make this machine, but for those that `launch` has too.
+    pub(crate) fn qemu_arguments(&self, launch: &Launch) -> Vec<String> {
         let mut arguments: Vec<_> = self
             .board
             .qemu_arguments
@@ -120,12 +162,20 @@ impl Machine {
             .map(|&a| a.into())
             .collect();
         let mut add = |option: &str, value: String| arguments.extend([option.into(), value]);
-        add("-accel", self.accel.name().into());
-        add("-smp", format!("{},maxcpus={}", self.cpus, self.max_cpus()));
+        if self.own_accelerators.is_empty() {
+            add("-accel", self.accel.name().into());
+        }
+        if !launch.sets(&["-smp"]) {
+            add("-smp", format!("{},maxcpus={}", self.cpus, self.max_cpus()));
+        }
         if !self.board.is_microcontroller {
             add("-m", format!("{}K", self.memory_bytes() >> 10));
         }
-        if let Some(balloon) = self.board.balloon.filter(|_| !self.no_balloon) {
+        if let Some(balloon) = self
+            .board
+            .balloon
+            .filter(|_| !self.no_balloon && launch.has_pci())
+        {
             add("-device", balloon.into());
         }
         if let Some(model) = &self.cpu {
@@ -140,7 +190,7 @@ impl Machine {
 
     pub(crate) fn summary(&self) -> String {
         let plural = if self.cpus == 1 { "" } else { "s" };
-        let (board, accel) = (self.board.name, self.accel.name());
+        let (board, accel) = (self.board.name, self.accelerators());
         format!(
             "{board}, {} CPU{plural}, {}, {accel}",
             self.cpus,

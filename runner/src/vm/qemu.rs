@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::keyboard::{Keyboard, restore_terminal};
+use super::monitor::{Monitor, Plan, Sight};
 use super::resident::resident_bytes;
 
 const MAX_STDERR_BYTES: u64 = 16 << 10;
@@ -24,6 +25,8 @@ const QUIET_TIME: Duration = Duration::from_millis(200);
 /// Setting up a UART drops what it has received, so input waits for a guest's first output, or
 /// for this long.
 const INPUT_DELAY: Duration = Duration::from_secs(2);
+/// How long QEMU's monitor may take to say where a machine was.
+const LAST_LOOK_TIME: Duration = Duration::from_secs(10);
 
 static RUNNING: Mutex<Vec<Weak<Mutex<Child>>>> = Mutex::new(Vec::new());
 
@@ -37,6 +40,7 @@ pub(crate) struct Qemu {
     started: Instant,
     stderr: Receiver<Vec<u8>>,
     deadline: Option<Instant>,
+    monitor: Option<Monitor>,
 }
 
 /// What the guest can read from its serial line, besides the answers to its checkpoints.
@@ -70,11 +74,14 @@ impl Qemu {
         arguments: &[OsString],
         input: Input,
         timeout: Option<Duration>,
+        plan: Plan,
     ) -> Result<Self> {
         let mut command = Command::new(program);
         command
             .args(["-nodefaults", "-no-user-config", "-no-reboot"])
-            .args(["-display", "none", "-nic", "none", "-serial", "stdio"])
+            .args(["-display", "none", "-nic", "none", "-serial", "stdio"]);
+        let monitor = connect_monitor(&mut command, plan).context("cannot make a socket")?;
+        command
             .args(arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -104,6 +111,7 @@ impl Qemu {
             started: Instant::now(),
             stderr,
             deadline,
+            monitor,
         })
     }
 
@@ -163,6 +171,22 @@ impl Qemu {
             thread::sleep(Duration::from_millis(2));
         }
     }
+
+    /// Ends QEMU, after a last look at the machine if that still runs.
+    pub(super) fn finish(mut self) -> Sight {
+        let Some(monitor) = self.monitor.take() else {
+            return Sight::default();
+        };
+        monitor.time_is_up();
+        let asked = Instant::now();
+        while !monitor.is_finished() && asked.elapsed() < LAST_LOOK_TIME {
+            // Some UARTs hold up all of QEMU while nobody reads them.
+            self.serial.try_iter().take(64).for_each(drop);
+            thread::sleep(Duration::from_millis(1));
+        }
+        drop(self);
+        monitor.sight()
+    }
 }
 
 impl Drop for Qemu {
@@ -196,6 +220,32 @@ fn stop_all_on_signal() {
             process::exit(INTERRUPTED_STATUS);
         });
     });
+}
+
+/// Gives QEMU one end of a pair of sockets as its monitor. It has no name, so nobody else can join.
+#[cfg(unix)]
+#[expect(unsafe_code, reason = "only `pre_exec` runs code in the child")]
+fn connect_monitor(command: &mut Command, plan: Plan) -> io::Result<Option<Monitor>> {
+    use std::os::fd::AsRawFd;
+    use std::os::unix::net::UnixStream;
+    use std::os::unix::process::CommandExt;
+
+    use rustix::io::{FdFlags, fcntl_setfd};
+
+    let (ours, theirs) = UnixStream::pair()?;
+    let socket = format!("socket,id=runheap,fd={}", theirs.as_raw_fd());
+    command
+        .args(["-chardev", &socket, "-mon", "chardev=runheap,mode=control"])
+        .args(["-S", "-no-shutdown"]);
+    let keep_open = move || Ok(fcntl_setfd(&theirs, FdFlags::empty())?);
+    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+    unsafe { command.pre_exec(keep_open) };
+    Ok(Some(Monitor::start(ours.try_clone()?, ours, plan)))
+}
+
+#[cfg(not(unix))]
+fn connect_monitor(_: &mut Command, _: Plan) -> io::Result<Option<Monitor>> {
+    Ok(None)
 }
 
 #[cfg(target_os = "linux")]

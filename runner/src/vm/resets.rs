@@ -1,18 +1,20 @@
-//! Tells a triple fault from a PC that turned itself off. Either makes QEMU exit with status 0.
+//! Tells a triple fault from a PC that reset itself on purpose, or turned itself off. Each makes
+//! QEMU exit with status 0.
 
 use std::ffi::OsString;
 use std::fs;
 
-use anyhow::{Context, Result};
-use tempfile::{NamedTempFile, TempPath};
+use anyhow::Result;
+use tempfile::TempPath;
+
+use crate::base::files;
 
 /// The file in which QEMU notes each reset of a CPU.
 pub(super) struct ResetLog(TempPath);
 
 impl ResetLog {
     pub(super) fn new() -> Result<Self> {
-        let file = NamedTempFile::new().context("cannot make a temporary file")?;
-        Ok(Self(file.into_temp_path()))
+        files::temporary(&[]).map(Self)
     }
 
     pub(super) fn qemu_arguments(&self) -> [OsString; 4] {

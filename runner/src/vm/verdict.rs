@@ -6,12 +6,18 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use runheap_guest::records::Control;
 
-use super::kernel::Kernel;
+use super::guest::Guest;
+use super::monitor::Sight;
+use super::whereabouts;
+use crate::base::console;
 use crate::wire::{RawRecord, Symbols, short_path};
 
 const MAX_BACKTRACE_FRAMES: usize = 256;
 /// What QEMU says on runs that are sound. The second comes from the Cortex-M3 board.
 const HARMLESS: [&str; 2] = ["warning:", "Timer with period zero"];
+const OPENSBI: &str = "the kernel's verdict can't be known: after OpenSBI's shutdown QEMU exits \
+    with 0, even for the reason \"system failure\". To fail a run, write 0x13333 to the 32-bit \
+    register at 0x100000";
 
 pub(crate) type Verdict = Result<(), Failure>;
 
@@ -38,6 +44,7 @@ pub(super) struct Evidence {
     pub(super) guest_ran: bool,
     pub(super) lost_frames: u64,
     pub(super) triple_faulted: bool,
+    pub(super) sight: Sight,
     /// The first crash. Any later one is its consequence.
     crash: Option<Failure>,
     crashes: u64,
@@ -76,40 +83,62 @@ impl Evidence {
         self.crashes += 1;
     }
 
-    fn take_crash(&mut self, kernel: &Kernel) -> Option<Failure> {
+    fn take_crash(&mut self, symbols: &Symbols) -> Option<Failure> {
         let mut crash = self.crash.take()?;
         if !self.backtrace.is_empty() {
             crash.description += "\nbacktrace:";
-            crash.description += &Symbols::load(kernel.path()).backtrace(&self.backtrace);
+            crash.description += &symbols.backtrace(&self.backtrace);
         }
         Some(crash)
     }
 
-    pub(super) fn after_timeout(mut self, kernel: &Kernel, timeout: Duration) -> Failure {
-        self.take_crash(kernel).unwrap_or_else(|| {
+    /// A failure of which the kernel said nothing, with what was seen from outside.
+    fn unexplained(&self, mut text: String, guest: &Guest, symbols: &Symbols) -> Failure {
+        text += &whereabouts::describe(&self.sight, guest, symbols);
+        if !self.guest_ran && !self.sight.screen.is_empty() {
+            text += "\nThe VGA screen said:\n  ";
+            text += &self.sight.screen.join("\n  ");
+        }
+        Failure::other(text)
+    }
+
+    pub(super) fn after_timeout(
+        mut self,
+        guest: &Guest,
+        symbols: &Symbols,
+        timeout: Duration,
+    ) -> Failure {
+        self.take_crash(symbols).unwrap_or_else(|| {
             let silent = if self.guest_ran {
                 ""
             } else {
                 ", having sent nothing"
             };
-            Failure::other(format!(
+            let text = format!(
                 "the kernel timed out after {} s{silent}: it hangs, or needs a longer timeout",
                 timeout.as_secs_f64()
-            ))
+            );
+            self.unexplained(text, guest, symbols)
         })
     }
 
     /// An error means that QEMU never ran the kernel.
     pub(super) fn after_exit(
         mut self,
-        kernel: &Kernel,
-        passed_status: i32,
+        guest: &Guest,
+        symbols: &Symbols,
         status: ExitStatus,
         stderr: &str,
     ) -> Result<Verdict> {
-        if let Some(crash) = self.take_crash(kernel) {
+        if let Some(crash) = self.take_crash(symbols) {
             return Ok(Err(crash));
         }
+        if let Some(sight) = whereabouts::lockup(stderr) {
+            self.sight = sight;
+            let text = "the CPU locked up: it faulted where it could not take a fault".into();
+            return Ok(Err(self.unexplained(text, guest, symbols)));
+        }
+        let (kernel, passed_status) = (&guest.kernel, guest.passed_status());
         let complaints = stderr
             .lines()
             .filter(|line| HARMLESS.iter().all(|words| !line.contains(words)));
@@ -128,27 +157,32 @@ impl Evidence {
                 bail!("QEMU refused to start:{complaints}")
             }
             (Some(code), passed) if code == passed_status => {
+                if code == 0 && kernel.image.runs_on_opensbi() && !kernel.sends_verdict {
+                    console::warning(OPENSBI);
+                }
                 if passed.is_some() || !kernel.sends_verdict {
                     return Ok(Ok(()));
                 }
                 "the kernel exited as if it had passed, but sent no closing record".into()
             }
             (Some(0), _) => {
-                let hint = if kernel.sends_verdict {
+                let (what, why) = match (self.sight.was_reset, self.sight.was_turned_off) {
+                    (true, _) => ("reset", ": most likely a triple fault"),
+                    (_, true) => ("turned off", ""),
+                    _ => ("reset or turned off", ""),
+                };
+                let hint = if kernel.sends_verdict || self.sight.was_reset {
                     ""
                 } else {
                     ". If it passes by turning the machine off, use --success-exit-code 0"
                 };
-                format!(
-                    "the machine reset or turned off before the kernel gave a verdict: \
-                 most likely a triple fault{hint}"
-                )
+                format!("the machine {what} before the kernel gave a verdict{why}{hint}")
             }
             (Some(code), _) if complaints.is_empty() => format!(
                 "the kernel made QEMU exit with status {code}, where {passed_status} means a pass"
             ),
             (Some(code), _) => format!("QEMU failed with status {code}:{complaints}"),
         };
-        Ok(Err(Failure::other(description)))
+        Ok(Err(self.unexplained(description, guest, symbols)))
     }
 }

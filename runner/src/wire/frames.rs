@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use memchr::memmem;
 use runheap_guest::wire::{
     Checksum, END, ESCAPE, LOG, MAX_DEPTH, MAX_PAYLOAD_BYTES, RECORD, START,
 };
@@ -29,6 +30,11 @@ pub(crate) trait Splitter {
 
     /// What is left when the stream ends.
     fn finish(&mut self) -> Vec<Piece>;
+
+    /// How the sender has changed the bytes of its frames, if they bear the signs of that.
+    fn tampering(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// Takes any bytes, and holds at most `MAX_DEPTH` payloads between calls.
@@ -39,6 +45,9 @@ pub(crate) struct Deframer {
     /// Between calls, at most the start of one character.
     text: Vec<u8>,
     pieces: Vec<Piece>,
+    /// The last four bytes of text.
+    recent: u32,
+    tampering: Option<&'static str>,
 }
 
 #[derive(Default)]
@@ -72,6 +81,10 @@ impl Splitter for Deframer {
             .extend(self.open.drain(..).map(|_| Piece::Damaged));
         mem::take(&mut self.pieces)
     }
+
+    fn tampering(&self) -> Option<&'static str> {
+        self.tampering
+    }
 }
 
 impl Deframer {
@@ -84,6 +97,11 @@ impl Deframer {
             return self.open.push(OpenFrame::default());
         }
         let Some(frame) = self.open.last_mut() else {
+            self.recent = self.recent << 8 | u32::from(byte);
+            // `START` and a channel, each as the UTF-8 of a `char`.
+            if matches!(self.recent, 0xc3be_c3b8 | 0xc3be_c3b9) {
+                self.tampering = Some("sends each byte as a character");
+            }
             return self.text.push(byte);
         };
         match (frame.channel, byte) {
@@ -95,7 +113,11 @@ impl Deframer {
                 self.push(byte);
             }
             (Some(_), END) => {
-                let piece = self.open.pop().and_then(OpenFrame::close);
+                let piece = frame.close();
+                if piece.is_none() {
+                    self.tampering = frame.tampering().or(self.tampering);
+                }
+                self.open.pop();
                 self.emit(piece.unwrap_or(Piece::Damaged));
             }
             (Some(_), ESCAPE) => frame.escaped = true,
@@ -125,7 +147,16 @@ impl Deframer {
 }
 
 impl OpenFrame {
-    fn close(self) -> Option<Piece> {
+    /// What drivers for terminals do to bytes, if this frame holds the result.
+    fn tampering(&self) -> Option<&'static str> {
+        let holds = |bytes: &[u8]| memmem::find(&self.bytes, bytes).is_some();
+        if holds(b"\x08 \x08") {
+            return Some("turns 0x08 or 0x7f into a backspace, a space and a backspace");
+        }
+        (holds(b"\r\n") || holds(b"\n\r")).then_some("adds a carriage return to each 0x0a")
+    }
+
+    fn close(&self) -> Option<Piece> {
         let (payload, &checksum) = self.bytes.split_last_chunk()?;
         let piece = if self.channel == Some(LOG) {
             Piece::Log
@@ -193,6 +224,35 @@ mod tests {
             .flat_map(|byte| deframer.feed(&[byte]))
             .collect();
         assert_eq!(pieces, [Piece::Text("€".into())]);
+    }
+
+    #[test]
+    fn a_driver_that_is_meant_for_text_is_known_by_what_it_does_to_a_frame() {
+        let sent_by = |driver: fn(u8) -> Vec<u8>| {
+            let mut deframer = Deframer::default();
+            for byte in frame(RECORD, b"\r\n\x7f") {
+                deframer.feed(&driver(byte));
+            }
+            deframer.tampering().unwrap_or("raw")
+        };
+        assert_eq!(sent_by(|byte| vec![byte]), "raw");
+        assert!(sent_by(|byte| char::from(byte).to_string().into()).contains("character"));
+        let newline = |byte| {
+            if byte == b'\n' {
+                b"\r\n".into()
+            } else {
+                vec![byte]
+            }
+        };
+        assert!(sent_by(newline).contains("carriage return"));
+        let erase = |byte| {
+            if byte == 0x7f {
+                b"\x08 \x08".into()
+            } else {
+                vec![byte]
+            }
+        };
+        assert!(sent_by(erase).contains("backspace"));
     }
 
     #[test]

@@ -17,6 +17,10 @@ const MAX_COST: usize = 4 << 20;
 /// What a value costs beyond its text.
 const VALUE_COST: usize = 32;
 
+/// A table shows its strings only to serde. These are its first two fields.
+pub(super) type Rows<'a> = (Option<Row<'a>>, BTreeMap<u64, Row<'a>>);
+type Row<'a> = ((Tag, &'a str), &'a str);
+
 /// Why some bytes do not start with a frame.
 #[derive(Debug, PartialEq)]
 pub(super) enum Unfit {
@@ -66,18 +70,15 @@ impl Format {
 
 impl Bounds {
     pub(super) fn of(table: &Table) -> Result<Self> {
-        // A table shows its strings only to serde. These are its first two fields.
-        type Row<'a> = ((Tag, &'a str), &'a str);
         let bytes = postcard::to_extend(table, Vec::new())?;
-        let (timestamp, rows): (Option<Row<'_>>, BTreeMap<usize, Row<'_>>) =
-            postcard::from_bytes(&bytes)?;
-        let entry = |(index, ((_, text), _)): (usize, Row<'_>)| {
+        let (timestamp, rows): Rows<'_> = postcard::from_bytes(&bytes)?;
+        let entry = |(index, ((_, text), _)): (u64, Row<'_>)| {
             let variants = text.split('|').filter(|variant| variant.len() < text.len());
             let entry = Entry {
                 whole: Format::parse(text),
                 variants: variants.map(Format::parse).collect(),
             };
-            (index, entry)
+            (index as usize, entry)
         };
         Ok(Self {
             timestamp: timestamp.and_then(|((_, text), _)| Format::parse(text)),

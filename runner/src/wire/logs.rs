@@ -10,7 +10,7 @@ use anyhow::Result;
 use defmt_decoder::{Encoding, Locations, Table};
 use object::Object;
 
-use super::log_bounds::{Bounds, Unfit};
+use super::log_bounds::{Bounds, Rows, Unfit};
 use super::symbols::short_path;
 use crate::base::console::Console;
 
@@ -50,6 +50,23 @@ impl LogTable {
             bounds: Bounds::of(&table)?,
             locations: Locations::new(),
             table,
+        })
+    }
+
+    /// The table of the same kernel, loaded `offset` bytes from where it was linked. A string's
+    /// index is the low half-word of its address.
+    pub(crate) fn moved(&self, offset: u64) -> Result<Self> {
+        let moved = |index: u64| index.wrapping_add(offset) & 0xffff;
+        let bytes = postcard::to_extend(&self.table, Vec::new())?;
+        let ((timestamp, rows), rest): (Rows<'_>, _) = postcard::take_from_bytes(&bytes)?;
+        let rows = rows.into_iter();
+        let rows: Rows<'_> = (timestamp, rows.map(|(at, row)| (moved(at), row)).collect());
+        let bytes = [&postcard::to_extend(&rows, Vec::new())?, rest].concat();
+
+        let locations = self.locations.clone().into_iter();
+        Ok(Self {
+            locations: locations.map(|(at, place)| (moved(at), place)).collect(),
+            ..Self::new(postcard::from_bytes(&bytes)?)?
         })
     }
 
@@ -178,6 +195,14 @@ mod tests {
             }
         }
         assert_eq!(message(frames[0]).unwrap(), "[None, Some(7)]");
+    }
+
+    #[test]
+    fn the_indices_of_a_moved_kernel_are_read_nested_ones_too() {
+        let moved = logs().moved(0xffff_8000_0001_3000).unwrap();
+        let frame = b"\x01\x30\x02\0\0\0\x08\x30\0\x01\x0a\x30\x07";
+        assert_eq!(moved.decode(frame).unwrap().message, "[None, Some(7)]");
+        assert_eq!(message(frame), None);
     }
 
     #[test]

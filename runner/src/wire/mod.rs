@@ -5,7 +5,9 @@
 mod frames;
 mod log_bounds;
 mod logs;
+mod pdb;
 mod plain_defmt;
+mod program;
 mod record;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod sample_table;
@@ -14,5 +16,6 @@ mod symbols;
 pub(crate) use self::frames::{Deframer, Piece, Splitter};
 pub(crate) use self::logs::{Log, LogTable};
 pub(crate) use self::plain_defmt::PlainDefmt;
+pub(crate) use self::program::Program;
 pub(crate) use self::record::RawRecord;
 pub(crate) use self::symbols::{Site, Symbols, short_path};

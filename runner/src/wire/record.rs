@@ -4,20 +4,28 @@ use anyhow::{Context, Result};
 use runheap_guest::records::Record;
 use serde::Deserialize;
 
+use super::symbols::Symbols;
+
 /// A record of which only the kind has been read.
 pub(crate) struct RawRecord<'a> {
+    /// All of it, as it came.
+    pub(crate) frame: &'a [u8],
     kind: &'a str,
     body: &'a [u8],
+    /// What its addresses mean.
+    pub(crate) symbols: &'a Symbols,
     /// At a checkpoint, QEMU's resident size, if the system says.
     pub(crate) host_resident_bytes: Option<u64>,
 }
 
 impl<'a> RawRecord<'a> {
-    pub(crate) fn parse(frame: &'a [u8]) -> Option<Self> {
+    pub(crate) fn parse(frame: &'a [u8], symbols: &'a Symbols) -> Option<Self> {
         let (kind, body) = postcard::take_from_bytes(frame).ok()?;
         Some(Self {
+            frame,
             kind,
             body,
+            symbols,
             host_resident_bytes: None,
         })
     }
@@ -37,7 +45,7 @@ impl<'a> RawRecord<'a> {
 
     /// Charges the record to what a listener that keeps records is willing to hold.
     pub(crate) fn charge(&self, budget_bytes: &mut usize) -> Result<()> {
-        let left = budget_bytes.checked_sub(self.kind.len() + self.body.len() + 1);
+        let left = budget_bytes.checked_sub(self.frame.len());
         *budget_bytes = left.context("the kernel sent more records than the runner keeps")?;
         Ok(())
     }

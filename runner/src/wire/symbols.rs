@@ -1,17 +1,36 @@
 //! From addresses to function names and source lines.
 
 use std::borrow::Cow;
+use std::cell::{Cell, OnceCell};
 use std::env;
 use std::ffi::OsStr;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Once};
 
 use addr2line::Loader;
+use object::Object;
+use runheap_guest::marks;
 
+use super::pdb::Pdb;
+use super::program::{PAGE_BYTES, Program};
+use crate::base::console;
 use crate::build::sources::COPY_PREFIX;
 
-/// A kernel's debug information, as far as it has any.
-pub(crate) struct Symbols(Option<Loader>);
+/// What the addresses of one boot mean, as far as that is known.
+#[derive(Default)]
+pub(crate) struct Symbols {
+    program: Option<Arc<Program>>,
+    /// How far the loader moved the kernel, once that is known.
+    pub(crate) offset: Cell<Option<u64>>,
+    /// Read when it is first needed, as most boots send no address.
+    reader: OnceCell<Option<Reader>>,
+}
+
+enum Reader {
+    Dwarf(Box<Loader>),
+    Pdb { file: Pdb, base: u64 },
+}
 
 /// A place in the source.
 pub(crate) struct Site {
@@ -21,41 +40,58 @@ pub(crate) struct Site {
 }
 
 impl Symbols {
-    pub(crate) fn load(elf: &Path) -> Self {
-        Self(Loader::new(elf).ok())
+    pub(crate) fn new(program: Option<Arc<Program>>) -> Self {
+        Self {
+            program,
+            ..Self::default()
+        }
+    }
+
+    /// Takes the kernel's word for where its mark is.
+    pub(crate) fn set_origin(&self, address: u64) {
+        let Some(program) = &self.program else { return };
+        let linked = program.address_of(&marks::ORIGIN);
+        let offset = linked.map(|linked| address.wrapping_sub(linked));
+        self.offset.set(offset.filter(|it| it % PAGE_BYTES == 0));
     }
 
     /// The function at `address`, and then each that it was inlined into. Empty if none is known.
     pub(crate) fn resolve(&self, address: u64) -> Vec<Site> {
-        let Some(loader) = &self.0 else {
-            return Vec::new();
-        };
-        let symbol = loader.find_symbol(address);
-        let symbol = symbol.map(|name| addr2line::demangle_auto(name.into(), None));
+        let address = address.wrapping_sub(self.offset.get().unwrap_or(0));
+        let reader = self.reader.get_or_init(|| self.read());
+        let is_loaded = (self.program.as_ref()).is_some_and(|it| it.bytes_at(address).is_some());
+        match reader.as_ref().filter(|_| is_loaded) {
+            Some(Reader::Dwarf(loader)) => resolve_by_dwarf(loader, address),
+            Some(Reader::Pdb { file, base }) => file.resolve(address.wrapping_sub(*base)),
+            None => Vec::new(),
+        }
+    }
 
-        let mut sites = Vec::new();
-        if let Ok(mut frames) = loader.find_frames(address) {
-            while let Ok(Some(frame)) = frames.next() {
-                let name = frame
-                    .function
-                    .as_ref()
-                    .and_then(|name| name.demangle().ok());
-                let location = frame.location.and_then(|at| at.file.zip(at.line));
-                sites.push(Site {
-                    function: name
-                        .or(symbol.clone())
-                        .map_or_else(|| "?".into(), Cow::into_owned),
-                    location: location.map(|(file, line)| (short_path(file.as_ref()), line)),
-                });
+    /// If there is nothing to read, says once for all boots what to pass.
+    fn read(&self) -> Option<Reader> {
+        static ADVICE: Once = Once::new();
+        let advice = match self.program.as_deref() {
+            None => "pass --symbols ELF, where ELF is the kernel that is in the image",
+            Some(Program { pe: Some(pe), .. }) => match Pdb::of(pe) {
+                Some(file) => {
+                    return Some(Reader::Pdb {
+                        file,
+                        base: pe.base,
+                    });
+                }
+                None => "pass --symbols FILE.pdb, the file that the linker made with this build",
+            },
+            Some(program) => {
+                let file = object::File::parse(&*program.bytes).ok();
+                let has_names = file.is_some_and(|file| file.symbols().next().is_some());
+                match Loader::new(&program.path) {
+                    Ok(loader) if has_names => return Some(Reader::Dwarf(Box::new(loader))),
+                    _ => "pass --symbols ELF, where ELF is the kernel before it was stripped",
+                }
             }
-        }
-        if sites.is_empty() {
-            sites.extend(symbol.map(|name| Site {
-                function: name.into(),
-                location: None,
-            }));
-        }
-        sites
+        };
+        ADVICE.call_once(|| console::warning(&format!("for names and lines, {advice}")));
+        None
     }
 
     /// A backtrace in the manner of Rust's own. A run of equal frames is shown once.
@@ -90,6 +126,32 @@ impl Symbols {
         }
         text
     }
+}
+
+fn resolve_by_dwarf(loader: &Loader, address: u64) -> Vec<Site> {
+    let symbol = loader.find_symbol(address);
+    let symbol = symbol.map(|name| addr2line::demangle_auto(name.into(), None));
+
+    let mut sites = Vec::new();
+    if let Ok(mut frames) = loader.find_frames(address) {
+        while let Ok(Some(frame)) = frames.next() {
+            let name = frame.function.as_ref().and_then(|it| it.demangle().ok());
+            let location = frame.location.and_then(|at| at.file.zip(at.line));
+            sites.push(Site {
+                function: name
+                    .or(symbol.clone())
+                    .map_or_else(|| "?".into(), Cow::into_owned),
+                location: location.map(|(file, line)| (short_path(file.as_ref()), line)),
+            });
+        }
+    }
+    if sites.is_empty() {
+        sites.extend(symbol.map(|name| Site {
+            function: name.into(),
+            location: None,
+        }));
+    }
+    sites
 }
 
 /// A source file's path without the part that only says where Rust or a crate is kept.

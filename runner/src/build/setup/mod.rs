@@ -1,11 +1,12 @@
-//! Finds or installs what a board needs: Rust's libraries for its target, and QEMU.
+//! Finds or installs what a board needs: Rust's libraries for its target, QEMU, and loaders.
 //!
 //! Each step looks first, and only if something is missing takes the lock and looks again. So a
 //! machine that is ready waits for nobody, and two runs at once install a thing once.
 
-mod emulator;
+mod packages;
 mod sysroot;
 mod toolchain;
+mod tools;
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
@@ -15,9 +16,9 @@ use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 
-pub(crate) use self::emulator::qemu;
 pub(crate) use self::sysroot::libraries;
 pub(crate) use self::toolchain::target;
+pub(crate) use self::tools::{Flash, grub, ovmf, qemu};
 use crate::base::console;
 
 /// Cargo, for a build that is not for the host.

@@ -1,30 +1,42 @@
-//! Finds QEMU, or has the system's package manager install it.
+//! Has the system's package manager install what is missing.
 
-use std::env;
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
 use super::{execute, lock};
-use crate::base::board::Board;
 use crate::base::console;
 
-/// The board's QEMU, installed now if it is missing and the user agrees.
-pub(crate) fn qemu(board: &Board) -> Result<PathBuf> {
-    if let Some(qemu) = find(board) {
-        return Ok(qemu);
+/// Something that the runner needs, and the packages that hold it.
+pub(super) struct Need<'a> {
+    pub(super) name: &'a str,
+    /// What is not there while it is missing.
+    pub(super) sign: &'a str,
+    /// What to do where no package has it.
+    pub(super) otherwise: &'a str,
+    pub(super) apt: &'a [&'a str],
+    pub(super) dnf: &'a [&'a str],
+    pub(super) pacman: &'a [&'a str],
+    pub(super) brew: &'a [&'a str],
+    pub(super) winget: &'a [&'a str],
+}
+
+/// What `find` finds, after it has been installed if it is missing and the user agrees.
+pub(super) fn obtain<T>(need: &Need<'_>, find: impl Fn() -> Option<T>) -> Result<T> {
+    if let Some(found) = find() {
+        return Ok(found);
     }
     let _lock = lock()?;
-    if let Some(qemu) = find(board) {
-        return Ok(qemu);
+    if let Some(found) = find() {
+        return Ok(found);
     }
 
-    let missing = format!("QEMU is not installed: there is no {} on PATH", board.qemu);
-    let mut known = installers(board).into_iter();
+    let Need { name, sign, .. } = need;
+    let missing = format!("{name} is not installed: there is no {sign}");
+    let mut known = installers(need);
     let Some(installer) = known.find(|installer| which::which(installer.program).is_ok()) else {
-        bail!("{missing}. Install it from https://www.qemu.org/download/");
+        bail!("{missing}. {}", need.otherwise);
     };
 
     let root = is_root();
@@ -39,23 +51,15 @@ pub(crate) fn qemu(board: &Board) -> Result<PathBuf> {
         bail!("{missing}. Install it with:\n\n    {line}\n");
     }
 
-    console::status("Installing", &format!("QEMU: {line}"));
+    console::status("Installing", &format!("{name}: {line}"));
     for words in installer.commands(root) {
         let mut command = Command::new(words[0]);
         command
             .args(&words[1..])
             .env("DEBIAN_FRONTEND", "noninteractive");
-        execute(&mut command).with_context(|| format!("cannot install QEMU with `{line}`"))?;
+        execute(&mut command).with_context(|| format!("cannot install {name} with `{line}`"))?;
     }
-    find(board).with_context(|| format!("`{line}` succeeded, but left no {} on PATH", board.qemu))
-}
-
-fn find(board: &Board) -> Option<PathBuf> {
-    which::which(board.qemu).ok().or_else(|| {
-        // The installer for Windows leaves PATH alone.
-        let folder = PathBuf::from(env::var_os("ProgramFiles")?).join("qemu");
-        which::which(folder.join(board.qemu)).ok()
-    })
+    find().with_context(|| format!("`{line}` succeeded, but left no {sign}"))
 }
 
 fn confirm(missing: &str, line: &str) -> Result<bool> {
@@ -72,44 +76,37 @@ fn is_root() -> bool {
     false
 }
 
-struct Installer {
+struct Installer<'a> {
     program: &'static str,
     needs_root: bool,
     /// The arguments of each call.
-    steps: Vec<Vec<&'static str>>,
+    steps: Vec<Vec<&'a str>>,
 }
 
-fn installers(board: &Board) -> [Installer; 5] {
-    let installer = |program, needs_root, steps: &[&[&'static str]]| Installer {
-        program,
-        needs_root,
-        steps: steps.iter().map(|step| step.to_vec()).collect(),
+/// The package managers that have it.
+fn installers<'a>(need: &Need<'a>) -> impl Iterator<Item = Installer<'a>> {
+    let installer = |program, needs_root, steps: &[&'a str], packages: &[&'a str]| {
+        let mut steps: Vec<Vec<_>> = steps.iter().map(|it| it.split(' ').collect()).collect();
+        steps.last_mut()?.extend(packages);
+        (!packages.is_empty()).then_some(Installer {
+            program,
+            needs_root,
+            steps,
+        })
     };
-    let apt_install = [
-        "install",
-        "-y",
-        "--no-install-recommends",
-        board.apt_package,
+    let apt = ["update", "install -y --no-install-recommends"];
+    let all = [
+        installer("apt-get", true, &apt, need.apt),
+        installer("dnf", true, &["install -y"], need.dnf),
+        installer("pacman", true, &["-S --needed --noconfirm"], need.pacman),
+        installer("brew", false, &["install"], need.brew),
+        installer("winget", false, &["install -e --id"], need.winget),
     ];
-    [
-        installer("apt-get", true, &[&["update"], &apt_install]),
-        installer("dnf", true, &[&["install", "-y", board.dnf_package]]),
-        installer(
-            "pacman",
-            true,
-            &[&["-S", "--needed", "--noconfirm", board.pacman_package]],
-        ),
-        installer("brew", false, &[&["install", "qemu"]]),
-        installer(
-            "winget",
-            false,
-            &[&["install", "-e", "--id", "SoftwareFreedomConservancy.QEMU"]],
-        ),
-    ]
+    all.into_iter().flatten()
 }
 
-impl Installer {
-    fn commands(&self, root: bool) -> Vec<Vec<&'static str>> {
+impl Installer<'_> {
+    fn commands(&self, root: bool) -> Vec<Vec<&str>> {
         let sudo: &[_] = if self.needs_root && !root {
             &["sudo"]
         } else {
@@ -134,19 +131,17 @@ impl Installer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::board::BOARDS;
+    use crate::build::setup::tools::OVMF;
 
     #[test]
     fn a_user_is_given_sudo_only_where_the_package_manager_needs_it() {
         assert_eq!(
-            installers(&BOARDS[0]).map(|installer| installer.command_line(false)),
+            Vec::from_iter(installers(&OVMF).map(|installer| installer.command_line(false))),
             [
                 "sudo apt-get update && \
-                 sudo apt-get install -y --no-install-recommends qemu-system-x86",
-                "sudo dnf install -y qemu-system-x86-core",
-                "sudo pacman -S --needed --noconfirm qemu-system-x86",
-                "brew install qemu",
-                "winget install -e --id SoftwareFreedomConservancy.QEMU",
+                 sudo apt-get install -y --no-install-recommends ovmf",
+                "sudo dnf install -y edk2-ovmf",
+                "sudo pacman -S --needed --noconfirm edk2-ovmf",
             ]
         );
     }

@@ -1,6 +1,10 @@
 //! The runner's half of the test framework: one boot for the list, and one for each test.
 
+mod output;
+
+use std::collections::BTreeMap;
 use std::fs::File;
+use std::sync::mpsc;
 use std::time::Duration;
 use std::{env, io};
 
@@ -8,14 +12,15 @@ use anyhow::{Context, Result, bail};
 use libtest_mimic::{Arguments, FormatSetting, Trial};
 use runheap_guest::records::{Control, TEST_ARGUMENT, TestInfo};
 
+use self::output::{Findings, Output};
 use super::cli::TestArguments;
 use super::watch::{Failed, RECORD_BUDGET_BYTES};
 use crate::base::console::{Console, inert};
+use crate::findings::Collector;
+use crate::findings::results::Results;
 use crate::vm::{Event, Guest, Verdict};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-/// How much of the end of a test's output is kept.
-const MAX_OUTPUT_BYTES: usize = 64 << 10;
 
 struct Test {
     index: usize,
@@ -25,7 +30,12 @@ struct Test {
     timeout: Option<Duration>,
 }
 
-pub(super) fn run(guest: &Guest, arguments: &TestArguments, console: Console) -> Result<()> {
+pub(super) fn run(
+    guest: &Guest,
+    arguments: &TestArguments,
+    console: Console,
+    results: &mut Results,
+) -> Result<()> {
     let mut libtest = arguments.libtest.clone();
     libtest.nocapture |= env::var_os("RUST_TEST_NOCAPTURE").is_some_and(|value| value != "0");
     if let (None, Ok(threads)) = (libtest.test_threads, env::var("RUST_TEST_THREADS")) {
@@ -40,12 +50,16 @@ pub(super) fn run(guest: &Guest, arguments: &TestArguments, console: Console) ->
 
     let mut tests = list(guest)?;
     tests.sort_by(|a, b| a.name.cmp(&b.name));
+    let (sender, sent) = mpsc::channel();
     let trials: Vec<_> = (tests.into_iter())
         .map(|test| {
             let (guest, name, ignored) = (guest.clone(), test.name.clone(), test.ignored);
+            let sender = sender.clone();
             Trial::test(name, move || {
-                test.run(&guest, live.then_some(console))
-                    .map_err(|story| inert(&story).into())
+                let mut findings = Findings::new();
+                let verdict = test.run(&guest, live.then_some(console), &mut findings);
+                let _ = sender.send((test.name, findings));
+                verdict.map_err(|story| inert(&story).into())
             })
             .with_ignored_flag(ignored)
         })
@@ -78,6 +92,8 @@ pub(super) fn run(guest: &Guest, arguments: &TestArguments, console: Console) ->
         let plural = if listed == 1 { "" } else { "s" };
         console.line(&format!("{gap}{listed} test{plural}, 0 benchmarks"));
     }
+    let sent = sent.try_iter().filter(|(_, findings)| !findings.is_empty());
+    let shown = show(BTreeMap::from_iter(sent), guest, console, results);
     if conclusion.has_failed() {
         let (failed, passed) = (conclusion.num_failed, conclusion.num_passed);
         bail!(Failed(format!(
@@ -85,7 +101,24 @@ pub(super) fn run(guest: &Guest, arguments: &TestArguments, console: Console) ->
             failed + passed
         )));
     }
-    Ok(())
+    shown
+}
+
+/// Shows and saves each test's findings. One whose records make no sense fails the run.
+fn show(
+    sent: BTreeMap<String, Findings>,
+    guest: &Guest,
+    console: Console,
+    results: &mut Results,
+) -> Result<()> {
+    let mut collector = Collector::new(guest, console, results);
+    let mut verdict = Ok(());
+    for (name, findings) in sent {
+        console.line(&format!("---- {name} found ----"));
+        let shown = findings.replay(&guest.kernel, &mut collector);
+        verdict = verdict.and(shown.map_err(|error| Failed(format!("in {name}, {error:#}"))));
+    }
+    Ok(verdict?)
 }
 
 /// libtest takes many filters and libtest-mimic one, so this turns them into exact names to skip.
@@ -110,7 +143,7 @@ fn list(guest: &Guest) -> Result<Vec<Test>> {
         return Ok(Vec::new());
     }
     let mut guest = guest.clone();
-    guest.machine.gdb = false;
+    (guest.machine.gdb, guest.launch.sample) = (false, false);
 
     let (mut tests, mut count) = (Vec::new(), None);
     let mut output = Output::default();
@@ -125,7 +158,7 @@ fn list(guest: &Guest) -> Result<Vec<Test>> {
                 _ => {}
             }
         }
-        output.add(&event, None);
+        output.add(&event);
         Ok(())
     })?;
 
@@ -157,12 +190,17 @@ impl Test {
         }
     }
 
-    fn run(&self, guest: &Guest, live: Option<Console>) -> Result<(), String> {
+    fn run(
+        &self,
+        guest: &Guest,
+        live: Option<Console>,
+        findings: &mut Findings,
+    ) -> Result<(), String> {
         let timeout = self
             .timeout
             .or(guest.machine.timeout)
             .unwrap_or(DEFAULT_TIMEOUT);
-        let mut output = Output::default();
+        let mut output = Output::new(live, guest.launch.raw);
         let mut started = false;
         let verdict = guest.boot(
             &format!("{TEST_ARGUMENT}={}", self.index),
@@ -171,8 +209,8 @@ impl Test {
                 if let Event::Record(record) = &event {
                     started |= matches!(record.decode()?, Some(Control::TestStarted));
                 }
-                output.add(&event, live);
-                Ok(())
+                output.add(&event);
+                findings.keep(event)
             },
         );
         let verdict = verdict.map_err(|error| format!("{error:#}"))?;
@@ -197,46 +235,5 @@ impl Test {
                 None => Err(failure.description),
             },
         }
-    }
-}
-
-/// The end of what a kernel printed.
-#[derive(Default)]
-struct Output {
-    text: String,
-    cut: bool,
-}
-
-impl Output {
-    /// Shows the event if there is a console for that, and keeps it if not.
-    fn add(&mut self, event: &Event<'_>, live: Option<Console>) {
-        match (event, live) {
-            (Event::Text(text), Some(console)) => console.text(text),
-            (Event::Log(log), Some(console)) => log.print(console),
-            (Event::Text(text), None) => self.text += text,
-            (Event::Log(log), None) => self.text += &log.line(),
-            (Event::Record(_), _) => {}
-        }
-        if self.text.len() > 2 * MAX_OUTPUT_BYTES {
-            let mut from = self.text.len() - MAX_OUTPUT_BYTES..;
-            self.text
-                .drain(..from.find(|&at| self.text.is_char_boundary(at)).unwrap_or(0));
-            self.cut = true;
-        }
-    }
-
-    /// The output, and then how it ended.
-    fn and(&self, story: &str) -> String {
-        let cut = if self.cut {
-            "[earlier output was dropped]\n"
-        } else {
-            ""
-        };
-        let newline = if self.text.is_empty() || self.text.ends_with('\n') {
-            ""
-        } else {
-            "\n"
-        };
-        format!("{cut}{}{newline}{story}", self.text)
     }
 }

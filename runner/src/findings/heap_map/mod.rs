@@ -104,6 +104,11 @@ pub(crate) struct Collector {
 }
 
 impl Collector {
+    /// Forgets a snapshot that is not whole, as the next record is from another boot.
+    pub(crate) fn next_boot(&mut self) {
+        self.areas.clear();
+    }
+
     /// Takes a record, if it is part of a snapshot.
     pub(crate) fn record(&mut self, record: &RawRecord<'_>) -> Result<()> {
         record.decode()?.map_or(Ok(()), |part| self.take(part))

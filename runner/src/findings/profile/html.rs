@@ -87,6 +87,9 @@ fn draw(mut profile: Profile) -> Result<Markup> {
             (count(total)) " samples from "
             @match (&profile.event, profile.hertz) {
                 (Some(event), _) => { "the PMU, counting " (event) }
+                (_, Some(hertz)) if profile.source.0 == "monitor" => {
+                    "QEMU's monitor at " (count(hertz)) " Hz"
+                }
                 (_, Some(hertz)) => { "a timer at " (count(hertz)) " Hz" }
                 _ => (profile.source),
             }

@@ -21,6 +21,7 @@ use anyhow::{Result, ensure};
 use runheap_guest::records::profile::{CpuTally, Stack, Summary};
 
 use self::calls::{Calls, Stacks};
+use crate::vm::Samples;
 use crate::wire::{RawRecord, Symbols};
 
 /// The key of a boot's first profile in the JSON. Its second is `profile-2`.
@@ -41,10 +42,20 @@ pub(crate) struct Collector {
     cpus: Vec<CpuTally>,
 }
 
-/// What raised the NMIs.
+/// What took the samples.
 enum Source {
-    Pmu { event: String, period: u64 },
-    Timer { hertz: u64, reason: Option<String> },
+    Pmu {
+        event: String,
+        period: u64,
+    },
+    Timer {
+        hertz: u64,
+        reason: Option<String>,
+    },
+    /// The runner, from outside.
+    Monitor {
+        hertz: u64,
+    },
 }
 
 /// A whole profile, with its symbols.
@@ -82,7 +93,7 @@ impl Collector {
         } else if let Some(cpu) = record.decode()? {
             self.cpus.push(cpu);
         } else if let Some(summary) = record.decode::<Summary<'_, String>>()? {
-            return Ok(Some(self.finish(summary)));
+            return Ok(Some(self.finish(summary, record.symbols)));
         }
         ensure!(
             self.addresses <= MAX_ADDRESSES && self.cpus.len() <= MAX_CPUS,
@@ -91,8 +102,40 @@ impl Collector {
         Ok(None)
     }
 
-    fn finish(&mut self, summary: Summary<'_, String>) -> Profile {
-        let symbols = Symbols::load(&self.kernel);
+    /// Forgets a profile that is not whole, as the next record is from another boot.
+    pub(crate) fn next_boot(&mut self) {
+        (self.stacks, self.addresses, self.cpus) = Default::default();
+    }
+
+    /// The profile that the runner took itself.
+    pub(crate) fn sampled(&mut self, samples: Samples, symbols: &Symbols) -> Profile {
+        let tally = |(&id, &[unknown_code, lost_buffer_full]): (&u32, &[u64; 2])| {
+            let stacks = samples.stacks.iter().filter(|((cpu, _), _)| *cpu == id);
+            let kept = stacks.map(|(_, count)| count).sum();
+            CpuTally {
+                id,
+                received: kept + unknown_code + lost_buffer_full,
+                kept,
+                lost_ring_full: 0,
+                lost_buffer_full,
+                unknown_code,
+            }
+        };
+        self.finished += 1;
+        Profile {
+            kernel: self.kernel.clone(),
+            number: self.finished,
+            source: Source::Monitor {
+                hertz: samples.hertz(),
+            },
+            cpu_type: "timer".into(),
+            pointer_bytes: samples.pointer_bytes,
+            cpus: samples.missed.iter().map(tally).collect(),
+            calls: Calls::new(samples.stacks, |at| symbols.resolve(at)),
+        }
+    }
+
+    fn finish(&mut self, summary: Summary<'_, String>, symbols: &Symbols) -> Profile {
         self.finished += 1;
         self.addresses = 0;
         Profile {

@@ -18,7 +18,7 @@ impl Profile {
     pub(crate) fn publish(&self, machine: &Machine, console: Console) -> Value {
         let emulated = machine.is_emulated();
         let method = self.method(emulated);
-        self.print(&method, console);
+        self.print(&method, emulated, console);
 
         let mut paths = Map::new();
         for (key, extension, bytes) in self.files(&method) {
@@ -57,7 +57,8 @@ impl Profile {
     fn method(&self, emulated: bool) -> String {
         let source = match &self.source {
             Source::Pmu { event, period } => format!("the PMU, one every {period} {event}"),
-            Source::Timer { hertz, .. } => format!("a timer NMI at {hertz} Hz"),
+            Source::Timer { hertz, .. } => format!("a timer at {hertz} Hz"),
+            Source::Monitor { hertz } => format!("QEMU's monitor at {hertz} Hz"),
         };
         let machine = if emulated { ", on an emulated CPU" } else { "" };
         let samples = self.calls.samples();
@@ -81,7 +82,7 @@ impl Profile {
         ]
     }
 
-    fn print(&self, method: &str, console: Console) {
+    fn print(&self, method: &str, is_emulated: bool, console: Console) {
         let samples = self.calls.samples();
         let percent = |part: u64| format!("{:.1}%", part as f64 * 100.0 / samples as f64);
         let shares = self.calls.shares();
@@ -99,6 +100,11 @@ impl Profile {
         }
 
         console.line(&format!("  {method}."));
+        if is_emulated && matches!(self.source, Source::Monitor { .. }) {
+            console.line(
+                "  The times are emulated: these are shares of QEMU's work, not of a chip's.",
+            );
+        }
         if let Source::Timer {
             reason: Some(why), ..
         } = &self.source
@@ -146,6 +152,10 @@ impl Profile {
                 json["source"] = json!("timer");
                 json["hertz"] = json!(hertz);
                 json["fallback_reason"] = json!(reason);
+            }
+            Source::Monitor { hertz } => {
+                json["source"] = json!("monitor");
+                json["hertz"] = json!(hertz);
             }
         }
         json

@@ -119,7 +119,9 @@ pub(super) fn encode(profile: &Profile, comment: &str) -> io::Result<Vec<u8>> {
 
     let (name, unit, period) = match &profile.source {
         Source::Pmu { event, period } => (event.as_str(), "count", *period),
-        Source::Timer { hertz, .. } => ("wall", "nanoseconds", 1_000_000_000 / hertz.max(&1)),
+        Source::Timer { hertz, .. } | Source::Monitor { hertz } => {
+            ("wall", "nanoseconds", 1_000_000_000 / hertz.max(&1))
+        }
     };
     let value_types = [("samples", "count"), (name, unit)].map(|(name, unit)| ValueType {
         name: string(name),

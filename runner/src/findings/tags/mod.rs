@@ -8,7 +8,6 @@ mod terminal;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem;
-use std::path::Path;
 
 use anyhow::{Result, ensure};
 use runheap_guest::records::tags::{self as wire, Part};
@@ -31,6 +30,7 @@ const MAX_PARTS: usize = 100_000;
 const LONGEST: (usize, usize) = (256, 4096);
 
 /// Takes records, and shows each table as it ends.
+#[derive(Default)]
 pub(crate) struct Collector {
     sites: Sites,
     groups: BTreeMap<Label, (u64, u64, wire::Counts)>,
@@ -41,15 +41,13 @@ pub(crate) struct Collector {
 }
 
 impl Collector {
-    pub(crate) fn new(kernel: &Path) -> Self {
-        Self {
-            sites: Sites::new(kernel),
-            groups: BTreeMap::new(),
-            changes: BTreeMap::new(),
-            chunks: Vec::new(),
-            parts: 0,
-            tables: Tables::default(),
-        }
+    /// Forgets all but the tables that are whole, as the next record is from another boot.
+    pub(crate) fn next_boot(&mut self) {
+        *self = Self {
+            parts: self.parts,
+            tables: mem::take(&mut self.tables),
+            ..Self::default()
+        };
     }
 
     /// Whether the kernel has sent anything about tags.
@@ -74,7 +72,7 @@ impl Collector {
         let show = |draw: &dyn Fn(Console)| console.map_or((), draw);
         match part {
             Part::Group(group) => {
-                let label = self.label(group.holder, group.kind, &group.frames)?;
+                let label = self.label(group.holder, group.kind, &group.frames, record)?;
                 let (blocks, bytes, counts) = self.groups.entry(label).or_default();
                 let sums = [blocks, bytes].into_iter().chain(counts);
                 for (sum, more) in sums.zip([group.blocks, group.bytes].iter().chain(&group.counts))
@@ -83,7 +81,7 @@ impl Collector {
                 }
             }
             Part::Change(change) => {
-                let label = self.label(change.origin, change.kind, &change.frames)?;
+                let label = self.label(change.origin, change.kind, &change.frames, record)?;
                 let (blocks, bytes) = self.changes.entry(label).or_default();
                 *blocks = blocks.saturating_add(change.blocks);
                 *bytes = bytes.saturating_add(change.bytes);
@@ -132,8 +130,14 @@ impl Collector {
         Ok(())
     }
 
-    fn label(&mut self, name: &str, kind: &str, frames: &[u64]) -> Result<Label> {
-        let site = self.sites.choose(frames);
+    fn label(
+        &mut self,
+        name: &str,
+        kind: &str,
+        frames: &[u64],
+        record: &RawRecord<'_>,
+    ) -> Result<Label> {
+        let site = self.sites.choose(frames, record.symbols);
         Ok((text(name, LONGEST.0)?, text(kind, LONGEST.0)?, site))
     }
 

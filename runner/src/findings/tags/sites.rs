@@ -1,6 +1,5 @@
 //! From a call stack to the one line in it that a user would look at.
 
-use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
@@ -27,26 +26,18 @@ impl fmt::Display for CallSite {
     }
 }
 
+/// Those of one boot.
+#[derive(Default)]
 pub(super) struct Sites {
-    /// Most kernels send no call stacks.
-    symbols: LazyCell<Symbols, Box<dyn FnOnce() -> Symbols>>,
     resolved: HashMap<u64, Vec<Site>>,
 }
 
 impl Sites {
-    pub(super) fn new(kernel: &Path) -> Self {
-        let kernel = kernel.to_owned();
-        Self {
-            symbols: LazyCell::new(Box::new(move || Symbols::load(&kernel))),
-            resolved: HashMap::new(),
-        }
-    }
-
     /// `None` if there are no frames.
-    pub(super) fn choose(&mut self, frames: &[u64]) -> Option<CallSite> {
+    pub(super) fn choose(&mut self, frames: &[u64], symbols: &Symbols) -> Option<CallSite> {
         let frames = frames.split(|&frame| frame == 0).next()?;
         for &frame in frames {
-            let resolve = || self.symbols.resolve(frame);
+            let resolve = || symbols.resolve(frame);
             self.resolved.entry(frame).or_insert_with(resolve);
         }
         let stack: Vec<_> = frames.iter().flat_map(|at| &self.resolved[at]).collect();

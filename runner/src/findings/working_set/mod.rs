@@ -133,6 +133,11 @@ impl Default for Collector {
 }
 
 impl Collector {
+    /// Forgets a report that is not whole, as the next record is from another boot.
+    pub(crate) fn next_boot(&mut self) {
+        (self.levels, self.origins) = Default::default();
+    }
+
     /// Takes any record, and gives the report that it ends, if it ends one.
     pub(crate) fn record(&mut self, record: &RawRecord<'_>) -> Result<Option<&Report>> {
         let mut has_ended = false;

@@ -19,6 +19,7 @@ pub(super) struct Elf<'a> {
     pub(super) segments: Vec<Segment<'a>>,
     pub(super) has_pvh_note: bool,
     pub(super) is_position_independent: bool,
+    pub(super) has_bootloader_config: bool,
 }
 
 /// The least core that can run an Arm file.
@@ -27,6 +28,8 @@ pub(super) enum Cortex {
     M0,
     M3,
     M4,
+    /// Any of ARMv8-M, which no board has.
+    V8,
 }
 
 pub(super) struct Segment<'a> {
@@ -83,12 +86,14 @@ impl<'a> Elf<'a> {
                 Some(10) => Some(Cortex::M3),
                 Some(11 | 12) => Some(Cortex::M0),
                 Some(13) => Some(Cortex::M4),
+                Some(16 | 17 | 21) => Some(Cortex::V8),
                 _ => None,
             },
             entry: file.entry(),
             segments,
             has_pvh_note,
             is_position_independent: kind == ET_DYN,
+            has_bootloader_config: file.section_by_name(".bootloader-config").is_some(),
         })
     }
 

@@ -3,28 +3,35 @@
 //! A file is known by its contents alone. QEMU tries to boot almost anything, and then hangs or
 //! blames something else, so each file that cannot work is refused here, with the cause.
 
+mod contents;
 mod elf;
+mod format;
+mod grub;
 mod multiboot;
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Read;
 use std::ops::Range;
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use object::Architecture;
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::{TempDir, TempPath};
 
 use self::elf::{Cortex, Elf};
+use self::format::Format;
+use self::grub::Grub;
 use crate::base::board::{BOARDS, Board};
 use crate::base::units::size;
+use crate::base::{console, files};
+use crate::build::setup::{self, Flash};
 use crate::vm::launch::Launch;
 use crate::vm::machine::Machine;
 
 /// How much of a file that is not ELF is searched for a kernel's marks.
 const MAX_SEARCHED_BYTES: u64 = 64 << 20;
-/// The fw_cfg file that holds the command line, where no loader passes one.
+/// The fw_cfg file that holds a PC's command line, whatever its loader passes.
 const COMMAND_LINE_FILE: &str = "opt/runheap/cmdline";
 /// Where RAM starts on the RISC-V board, and where OpenSBI enters a kernel.
 const RISCV_RAM: u64 = 0x8000_0000;
@@ -40,20 +47,11 @@ pub(crate) struct Image {
     cortex: Option<Cortex>,
     /// The physical addresses that an ELF file is loaded at.
     span: Range<u64>,
-}
-
-enum Format {
-    /// An ELF file that QEMU loads as it is: PVH, or firmware.
-    Elf,
-    Multiboot,
-    /// QEMU loads a Multiboot kernel only from a 32-bit ELF file, so this is one.
-    Multiboot64(TempPath),
-    /// A kernel that follows Linux's boot protocol.
-    BzImage,
-    Disk,
-    /// A disk that only UEFI firmware boots.
-    UefiDisk,
-    Cd,
+    /// What QEMU is given, where it would refuse the file itself.
+    converted: Option<TempPath>,
+    /// The loaders that it needs, once they are found.
+    ovmf: Vec<Flash>,
+    grub: Option<Grub>,
 }
 
 impl Image {
@@ -70,19 +68,49 @@ impl Image {
             architecture: Architecture::X86_64,
             cortex: None,
             span: 0..0,
+            converted: None,
+            ovmf: Vec::new(),
+            grub: None,
         };
-        if bytes.starts_with(b"\x7fELF") {
+        let (format, converted) = if bytes.starts_with(b"\x7fELF") {
             file.read_to_end(&mut bytes)?;
             let elf = Elf::parse(&bytes)?;
             (image.architecture, image.cortex) = (elf.architecture, elf.cortex);
             image.span = elf.span();
-            if image.is_for_pc() {
-                image.format = pc_elf_format(&elf, &bytes)?;
-            }
+            let found = image.is_for_pc().then(|| format::of_elf(&elf, &bytes));
+            found.unwrap_or(Ok((Format::Elf, None)))?
         } else {
-            image.format = flat_format(&bytes)?;
-        }
+            format::of_other(&bytes)?
+        };
+        image.format = format;
+        image.converted = converted.as_deref().map(files::temporary).transpose()?;
         Ok((image, bytes))
+    }
+
+    /// Finds or installs what has to load it, besides `qemu`.
+    pub(crate) fn find_loaders(&mut self, qemu: &Path, launch: &Launch) -> Result<()> {
+        if self.needs_uefi() && !launch.has_firmware() {
+            self.ovmf = setup::ovmf(qemu)?;
+        }
+        if matches!(self.format, Format::Multiboot2) {
+            self.grub = Some(Grub::find()?);
+        }
+        Ok(())
+    }
+
+    fn is_efi(&self) -> bool {
+        matches!(self.format, Format::Efi)
+    }
+
+    pub(crate) fn needs_uefi(&self) -> bool {
+        match self.format {
+            Format::Disk { needs_uefi } | Format::Cd { needs_uefi } => needs_uefi,
+            _ => self.is_efi(),
+        }
+    }
+
+    pub(crate) fn runs_on_opensbi(&self) -> bool {
+        self.is_for_riscv() && self.span.start == RISCV_PAYLOAD
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -136,21 +164,23 @@ impl Image {
             board.name
         );
 
-        let has_own_firmware = launch.sets(&["-bios", "-pflash", "-drive"]);
-        ensure!(
-            has_own_firmware || !matches!(self.format, Format::UefiDisk),
-            "it is a disk image for UEFI: name the firmware, as in --qemu-args '-bios OVMF.fd'"
-        );
+        if self.cortex == Some(Cortex::V8) && launch.machine().is_none() {
+            console::warning(
+                "the kernel is built for ARMv8-M, and will fault at any instruction that the \
+                 board's Cortex-M3 lacks. Build it for thumbv7m-none-eabi, or name a chip of its \
+                 kind, as in --qemu-args '-machine mps2-an505', which starts at 0x10000000",
+            );
+        }
 
         let Range { start, end } = self.span;
         if self.is_for_pc() {
             ensure!(
-                end <= machine.memory_bytes() || launch.sets(&["-m"]),
+                end <= machine.memory_bytes(),
                 "it is loaded up to {}, and the machine has {}: raise --memory",
                 size(end),
                 size(machine.memory_bytes())
             );
-        } else if !has_own_firmware && !launch.sets(&["-machine", "-M"]) {
+        } else if !launch.sets(&["-bios", "-pflash", "-drive", "-machine", "-M"]) {
             let starts: &[u64] = if self.is_for_riscv() {
                 &[RISCV_RAM, RISCV_PAYLOAD, RISCV_FLASH]
             } else {
@@ -167,12 +197,21 @@ impl Image {
         Ok(())
     }
 
-    /// The options that make QEMU boot it.
-    pub(crate) fn qemu_arguments(&self, command_line: &str) -> Vec<OsString> {
+    /// The options that make QEMU boot it, and the folder of any files that were made for them.
+    pub(crate) fn qemu_arguments(
+        &self,
+        command_line: &str,
+        launch: &Launch,
+    ) -> Result<(Vec<OsString>, Option<TempDir>)> {
         let mut arguments: Vec<OsString> = Vec::new();
         let mut add = |option: &str, value: OsString| arguments.extend([option.into(), value]);
+        let drive = |options: &str, file: &Path| {
+            let mut drive = OsString::from(format!("{options},file="));
+            drive.push(double_commas(file));
+            drive
+        };
 
-        if self.is_for_riscv() && self.span.start == RISCV_PAYLOAD {
+        if self.runs_on_opensbi() {
             add("-bios", "default".into());
         }
         // The Cortex-M3's board, with the larger core.
@@ -187,104 +226,50 @@ impl Image {
             add("-semihosting-config", words);
         }
         // Bootloaders set video modes, and kernels made for them write to the screen.
-        if !matches!(self.format, Format::Elf) {
+        if !matches!(self.format, Format::Elf) && launch.has_pci() {
             add("-vga", "std".into());
         }
-        let medium = match &self.format {
-            Format::Disk | Format::UefiDisk => "snapshot=on",
-            Format::Cd => "media=cdrom",
-            format => {
-                let file = match format {
-                    Format::Multiboot64(converted) => converted,
-                    _ => &*self.path,
-                };
-                add("-kernel", file.into());
-                add("-append", command_line.into());
-                return arguments;
-            }
-        };
-        let mut drive = OsString::from(format!("format=raw,{medium},file="));
-        drive.push(double_commas(&self.path));
-        add("-drive", drive);
-        // The firmware would wait for ever at a disk that it cannot boot.
-        add("-boot", "reboot-timeout=0".into());
-        if !command_line.is_empty() {
+        for Flash { file, format } in &self.ovmf {
+            add(
+                "-drive",
+                drive(&format!("if=pflash,format={format},snapshot=on"), file),
+            );
+        }
+        if self.is_for_pc() && !command_line.is_empty() {
             let text = command_line.replace(',', ",,");
             let file = format!("name={COMMAND_LINE_FILE},string={text}");
             add("-fw_cfg", file.into());
         }
-        arguments
+
+        let grub = self.grub.as_ref();
+        let cd = grub.map(|grub| grub.make_cd(&self.path, command_line));
+        let (cd, folder) = cd.transpose()?.unzip();
+        let file = cd.as_deref().or(self.converted.as_deref());
+        let file = file.unwrap_or(&self.path);
+        let (medium, order) = match self.format {
+            Format::Disk { .. } => ("format=raw,snapshot=on", ""),
+            // Before any disk that the user adds.
+            Format::Cd { .. } | Format::Multiboot2 => ("format=raw,media=cdrom", ",order=dc"),
+            _ => {
+                add("-kernel", file.into());
+                add("-append", command_line.into());
+                return Ok((arguments, folder));
+            }
+        };
+        if !launch.attaches(file) {
+            add("-drive", drive(medium, file));
+        }
+        if launch.sets(&["-kernel"]) {
+            add("-append", command_line.into());
+        }
+        // The firmware would wait for ever at a disk that it cannot boot.
+        add("-boot", format!("reboot-timeout=0{order}").into());
+        Ok((arguments, folder))
     }
 }
 
 fn is_cortex_m0(board: &Board) -> bool {
     board.target.starts_with("thumbv6m")
-}
-
-fn pc_elf_format(elf: &Elf<'_>, bytes: &[u8]) -> Result<Format> {
-    // QEMU, too, looks for this header before it looks for the note.
-    if let Some(header) = multiboot::Header::find(bytes) {
-        if header.gives_addresses() || elf.architecture == Architecture::I386 {
-            return Ok(Format::Multiboot);
-        }
-        let converted = multiboot::as_elf32(elf, header)?;
-        let write = || NamedTempFile::new().and_then(|mut f| f.write_all(&converted).map(|()| f));
-        let file = write().context("cannot write its 32-bit copy to a temporary file")?;
-        return Ok(Format::Multiboot64(file.into_temp_path()));
-    }
-    if elf.has_pvh_note {
-        ensure!(
-            !elf.is_position_independent,
-            "it is position-independent, and a PVH loader does not relocate: \
-             build it with -Crelocation-model=static"
-        );
-        return Ok(Format::Elf);
-    }
-    multiboot::refuse_near_misses(bytes)?;
-    bail!(
-        "it has neither a PVH note nor a Multiboot header, so QEMU has no way in. If it should \
-         have one, see that its linker script is used and keeps it; if it needs a bootloader, \
-         boot the disk image that holds both"
-    )
-}
-
-fn flat_format(bytes: &[u8]) -> Result<Format> {
-    let has = |at: usize, text: &[u8]| bytes.get(at..).is_some_and(|rest| rest.starts_with(text));
-    ensure!(!bytes.is_empty(), "it is empty");
-    if has(0x202, b"HdrS") {
-        return Ok(Format::BzImage);
-    }
-    if has(0x8001, b"CD001") {
-        let bootable = has(0x8807, b"EL TORITO");
-        ensure!(bootable, "it is a CD image with no boot record");
-        return Ok(Format::Cd);
-    }
-    if has(510, b"\x55\xaa") {
-        let has_boot_code = bytes[..440].iter().any(|&byte| byte != 0);
-        return match (has_boot_code, has(512, b"EFI PART")) {
-            (true, _) => Ok(Format::Disk),
-            (false, true) => Ok(Format::UefiDisk),
-            (false, false) => bail!("it is a disk image with no code in its boot sector"),
-        };
-    }
-    for (start, cause) in [
-        (&b"MZ"[..], "it is a UEFI or Windows program"),
-        (b"QFI\xfb", "it is a qcow2 image: make a raw one of it"),
-        (b"!<arch>", "it is a library: link it into a kernel first"),
-        (b"\x1f\x8b", "it is compressed: unpack it first"),
-        (b"\xcf\xfa\xed\xfe", "it is a program for macOS"),
-    ] {
-        ensure!(!has(0, start), cause);
-    }
-    if let Some(header) = multiboot::Header::find(bytes) {
-        ensure!(
-            header.gives_addresses(),
-            "it is not an ELF file, and its Multiboot header has no load addresses (flag 16)"
-        );
-        return Ok(Format::Multiboot);
-    }
-    multiboot::refuse_near_misses(bytes)?;
-    bail!("it is not an ELF file, nor a disk image, whose first sector ends in 0x55 0xaa")
 }
 
 /// A path as the value of one of QEMU's comma-separated options.

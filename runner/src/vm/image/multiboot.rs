@@ -8,6 +8,7 @@ const MAGIC: u32 = 0x1bad_b002;
 const MAGIC_2: u32 = 0xe852_50d6;
 /// A loader looks no further into the file.
 const SEARCHED_BYTES: usize = 8192;
+const SEARCHED_BYTES_2: usize = 32768;
 
 /// A header of Multiboot 1 whose checksum is right.
 #[derive(Clone, Copy)]
@@ -27,6 +28,12 @@ impl Header {
     pub(super) fn gives_addresses(self) -> bool {
         self.flags & 1 << 16 != 0
     }
+}
+
+/// Whether it has a header of Multiboot 2 that GRUB would find.
+pub(super) fn is_version_2(file: &[u8]) -> bool {
+    let start = &file[..file.len().min(SEARCHED_BYTES_2)];
+    headers::<4>(start, MAGIC_2).any(|(offset, _)| offset % 8 == 0)
 }
 
 /// The offset and the words of each aligned run that starts with `magic` and sums to zero.
@@ -53,14 +60,15 @@ pub(super) fn refuse_near_misses(file: &[u8]) -> Result<()> {
              {SEARCHED_BYTES}: put its section first, and link with -z max-page-size=4096"
         );
     }
-    ensure!(
-        headers::<4>(file, MAGIC_2).next().is_none(),
-        "it is a Multiboot 2 kernel, which QEMU cannot load: add a Multiboot 1 header, \
-         or boot the CD image that grub-mkrescue makes of it"
-    );
+    if let Some((offset, _)) = headers::<4>(file, MAGIC_2).next() {
+        bail!(
+            "its Multiboot 2 header is {offset} bytes into the file, and must be at a multiple of \
+             8 in the first {SEARCHED_BYTES_2}: put its section first, and align it"
+        );
+    }
     let mut words = file.as_chunks::<4>().0.iter().take(SEARCHED_BYTES / 4);
     ensure!(
-        words.all(|&word| word != MAGIC.to_le_bytes()),
+        words.all(|&word| ![MAGIC, MAGIC_2].contains(&u32::from_le_bytes(word))),
         "its Multiboot header has the wrong checksum"
     );
     Ok(())

@@ -24,11 +24,46 @@ fn main(_: runheap_arch::Boot) {
         illegal();
     } else if argument("overflow").is_some() {
         overflow();
+    } else if argument("work").is_some() {
+        work();
+    } else if argument("hang").is_some() {
+        wait();
     } else if argument("fail").is_some() {
         runheap_guest::exit(false);
     }
     // A tail call would take this function out of the backtrace.
     black_box(());
+}
+
+#[inline(never)]
+fn wait() {
+    while black_box(true) {}
+}
+
+#[inline(never)]
+fn work() {
+    for _ in 0..8_000 {
+        three_parts();
+        one_part();
+    }
+}
+
+#[inline(never)]
+fn three_parts() {
+    black_box(count_down(30_000));
+}
+
+#[inline(never)]
+fn one_part() {
+    black_box(count_down(10_000));
+}
+
+#[inline(never)]
+fn count_down(mut left: u32) -> u32 {
+    while left > 0 {
+        left = black_box(left - 1);
+    }
+    black_box(left)
 }
 
 #[inline(never)]

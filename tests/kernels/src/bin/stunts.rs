@@ -33,6 +33,13 @@ fn main(mut boot: Boot) {
             }
             defmt::info!("{} whole GiB", gibibytes);
         }
+        "count-cpus" => {
+            boot.start_cpus().unwrap();
+            defmt::info!(
+                "{} CPUs are online",
+                runheap_arch::x86_64::cpu::online().count()
+            );
+        }
         "garbage" => {
             let mut state = 1_u32;
             for _ in 0..20_000 {
