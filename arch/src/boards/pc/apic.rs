@@ -10,9 +10,9 @@ use core::sync::atomic::{AtomicU64, compiler_fence};
 
 use x86_64::PhysAddr;
 use x86_64::instructions::interrupts::without_interrupts;
-use x86_64::registers::model_specific::ApicBase;
+use x86_64::registers::model_specific::Msr;
 
-use super::layout::window;
+use super::layout::{PAGE_BYTES, window};
 use super::percpu::CpuId;
 
 /// The vectors that this crate keeps. All from `TIMER` up are reserved.
@@ -71,7 +71,10 @@ impl Register {
 
 /// Lets this CPU take interrupts from its APIC, and returns the APIC's id.
 pub(super) fn enable() -> u8 {
-    BASE.store(ApicBase::read().0.start_address().as_u64(), Relaxed);
+    const IA32_APIC_BASE: Msr = Msr::new(0x1b);
+    // SAFETY: every 64-bit CPU has the register, and reading it changes nothing.
+    let base = PhysAddr::new_truncate(unsafe { IA32_APIC_BASE.read() });
+    BASE.store(base.align_down(PAGE_BYTES).as_u64(), Relaxed);
     // SAFETY: the spurious vector is not an exception's.
     unsafe {
         Register::TaskPriority.write(0);

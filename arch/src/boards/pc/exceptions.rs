@@ -60,9 +60,9 @@ pub(super) fn install() {
 
 fn gate(vector: u8) -> Entry<extern "C" fn()> {
     let stubs = VirtAddr::new(layout::exception_stubs().start);
-    let stack = match Vector::try_from(vector) {
-        Ok(Vector::Double) => Some(Stack::DoubleFault),
-        Ok(Vector::MachineCheck) => Some(Stack::MachineCheck),
+    let stack = match exception_at(vector) {
+        Some((Vector::Double, _)) => Some(Stack::DoubleFault),
+        Some((Vector::MachineCheck, _)) => Some(Stack::MachineCheck),
         _ => None,
     };
 
@@ -93,30 +93,30 @@ extern "C" fn handle(exception: &Exception) {
 impl fmt::Display for Exception {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let address = self.cr2;
-        match Vector::try_from(self.vector as u8) {
+        match exception_at(self.vector as u8) {
             // An overflow is mostly a double fault, as the page fault's own frame can't be pushed.
-            Ok(Vector::Page | Vector::Double) if layout::is_stack_guard(address) => {
+            Some((Vector::Page | Vector::Double, _)) if layout::is_stack_guard(address) => {
                 write!(f, "stack overflow: the guard page was hit at {address:#x}")?;
             }
             #[cfg(feature = "paging")]
-            Ok(Vector::Page) if is_use_after_free(self.error_code, address) => {
+            Some((Vector::Page, _)) if is_use_after_free(self.error_code, address) => {
                 let code = PageFaultErrorCode::from_bits_retain(self.error_code);
                 let wrote = code.contains(PageFaultErrorCode::CAUSED_BY_WRITE);
                 let access = if wrote { "write to" } else { "read of" };
                 write!(f, "use after free: {access} a freed page at {address:#x}")?;
             }
-            Ok(Vector::Page) => {
+            Some((Vector::Page, _)) => {
                 let code = PageFaultErrorCode::from_bits_retain(self.error_code);
                 write!(f, "page fault: {} at {address:#x}", page_fault_cause(code))?;
             }
-            Ok(vector) => {
-                write!(f, "{} (vector {}", name(vector), self.vector)?;
+            Some((_, name)) => {
+                write!(f, "{name} (vector {}", self.vector)?;
                 if WITH_ERROR_CODE >> self.vector & 1 == 1 {
                     write!(f, ", error code {:#x}", self.error_code)?;
                 }
                 f.write_str(")")?;
             }
-            Err(_) => write!(f, "unexpected interrupt (vector {})", self.vector)?,
+            None => write!(f, "unexpected interrupt (vector {})", self.vector)?,
         }
         write!(f, ", with rip {:#x} and rsp {:#x}", self.rip, self.rsp)
     }
@@ -154,23 +154,36 @@ fn page_fault_cause(code: PageFaultErrorCode) -> &'static str {
     }
 }
 
-fn name(vector: Vector) -> &'static str {
-    match vector {
-        Vector::Division => "divide error",
-        Vector::Debug => "debug exception",
-        Vector::NonMaskableInterrupt => "non-maskable interrupt",
-        Vector::Breakpoint => "breakpoint",
-        Vector::InvalidOpcode => "invalid opcode",
-        Vector::DeviceNotAvailable => "floating-point unit not available",
-        Vector::Double => "double fault",
-        Vector::InvalidTss => "invalid task state segment",
-        Vector::SegmentNotPresent => "segment not present",
-        Vector::Stack => "stack-segment fault",
-        Vector::GeneralProtection => "general protection fault",
-        Vector::X87FloatingPoint | Vector::SimdFloatingPoint => "floating-point exception",
-        Vector::AlignmentCheck => "alignment check",
-        Vector::MachineCheck => "machine check",
-        Vector::ControlProtection => "control protection fault",
-        _ => "exception",
-    }
+/// The exception that has this vector, and its name.
+fn exception_at(vector: u8) -> Option<(Vector, &'static str)> {
+    NAMES.into_iter().find(|&(it, _)| it as u8 == vector)
 }
+
+const NAMES: [(Vector, &str); 23] = [
+    (Vector::Division, "divide error"),
+    (Vector::Debug, "debug exception"),
+    (Vector::NonMaskableInterrupt, "non-maskable interrupt"),
+    (Vector::Breakpoint, "breakpoint"),
+    (Vector::Overflow, "overflow"),
+    (Vector::BoundRange, "bound range exceeded"),
+    (Vector::InvalidOpcode, "invalid opcode"),
+    (
+        Vector::DeviceNotAvailable,
+        "floating-point unit not available",
+    ),
+    (Vector::Double, "double fault"),
+    (Vector::InvalidTss, "invalid task state segment"),
+    (Vector::SegmentNotPresent, "segment not present"),
+    (Vector::Stack, "stack-segment fault"),
+    (Vector::GeneralProtection, "general protection fault"),
+    (Vector::Page, "page fault"),
+    (Vector::X87FloatingPoint, "floating-point exception"),
+    (Vector::AlignmentCheck, "alignment check"),
+    (Vector::MachineCheck, "machine check"),
+    (Vector::SimdFloatingPoint, "floating-point exception"),
+    (Vector::Virtualization, "virtualization exception"),
+    (Vector::ControlProtection, "control protection fault"),
+    (Vector::HypervisorInjection, "hypervisor injection"),
+    (Vector::VmmCommunication, "VMM communication exception"),
+    (Vector::Security, "security exception"),
+];

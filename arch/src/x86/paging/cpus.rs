@@ -8,7 +8,7 @@ const MAX_SINGLE_FLUSHES: u64 = 32;
 
 /// Drops `pages` from this CPU's TLB: all that a kernel with one CPU and one address space needs.
 pub fn flush_this_cpu(pages: PageRange) {
-    if pages.len() > MAX_SINGLE_FLUSHES {
+    if !pages.is_empty() && pages.end - pages.start > MAX_SINGLE_FLUSHES {
         tlb::flush_all();
     } else {
         pages.for_each(|page| tlb::flush(page.start_address()));

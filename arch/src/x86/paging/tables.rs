@@ -31,11 +31,6 @@ const BATCH: usize = 64;
 const REPORT_RANGES: usize = 32;
 const REPORT_PAGES: usize = 4096;
 
-const NO_FRAME: PhysFrame = match PhysFrame::from_start_address(PhysAddr::zero()) {
-    Ok(frame) => frame,
-    Err(_) => unreachable!(),
-};
-
 fn page_at(address: u64) -> Page {
     Page::containing_address(VirtAddr::new_truncate(address))
 }
@@ -97,7 +92,7 @@ impl<M: Mapper<Size4KiB> + Translate, F: FrameAllocator<Size4KiB>> Tables<M, F> 
         Self {
             mapper,
             supply: Supply {
-                stock: [NO_FRAME; BATCH + 1],
+                stock: [PhysFrame::containing_address(PhysAddr::zero()); BATCH + 1],
                 stocked: 0,
                 frames,
             },
@@ -312,7 +307,10 @@ impl<M: Mapper<Size4KiB> + Translate, F: FrameAllocator<Size4KiB>> Tables<M, F> 
         }
         let is_due = |(_, flags): &(_, Flags)| *flags & (VOLATILE | REPORTED) == VOLATILE;
         let start = ahead.start;
-        let mut ranges = [PhysFrame::range(NO_FRAME, NO_FRAME); REPORT_RANGES];
+        let mut ranges = [PhysFrame::range(
+            PhysFrame::containing_address(PhysAddr::zero()),
+            PhysFrame::containing_address(PhysAddr::zero()),
+        ); REPORT_RANGES];
         let mut count = 0;
         for address in each_page(ahead.clone()).take(REPORT_PAGES) {
             if let Some((frame, _)) = self.entry(address).filter(is_due) {
