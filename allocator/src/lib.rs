@@ -26,6 +26,7 @@
 //! to take idle pages back, a [`ChunkSource`] to grow from, and its [`Cpus`].
 
 #![cfg_attr(not(test), no_std)]
+#![cfg_attr(core_allocator, feature(allocator_api))]
 // What only `SmpHeap` uses is dead where there is no compare-and-swap.
 #![cfg_attr(not(target_has_atomic = "ptr"), allow(dead_code, unused_imports))]
 
@@ -60,6 +61,7 @@ pub use crate::guard::CHECKED;
 pub use crate::guard::misuse::{Misuse, MisuseHandler, MisuseKind, set_misuse_handler};
 pub use crate::heap::{Heap, region_size_for};
 #[cfg(any(
+    core_allocator,
     feature = "allocator-api2",
     feature = "allocator-api2-02",
     feature = "allocator-api2-03"

@@ -1,5 +1,5 @@
-//! `allocator-api2`'s `Allocator`, so that its `Vec` and `Box`, and hashbrown's tables, can live in
-//! a heap or a pool. Three versions of that crate are in use, and the code for them is the same.
+//! `Allocator`, so that a `Vec`, a `Box` or hashbrown's tables can live in a heap or a pool. The trait
+//! is in nightly's `core` and in three versions of `allocator-api2`, and the code for all is the same.
 
 use core::panic::Location;
 
@@ -130,6 +130,8 @@ impl<H: GlobalAlloc + ?Sized, T: Trace> Supply for PoolRef<'_, '_, H, T> {
 /// Implements each version's `Allocator` for a type, by the [`Supply`] that a function makes of it.
 macro_rules! allocator {
     ([$($generics:tt)*] $type:ty, $supply:expr) => {
+        #[cfg(core_allocator)]
+        allocator!(core, [$($generics)*] $type, $supply);
         #[cfg(feature = "allocator-api2")]
         allocator!(allocator_api2, [$($generics)*] $type, $supply);
         #[cfg(feature = "allocator-api2-02")]

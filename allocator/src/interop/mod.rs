@@ -1,6 +1,7 @@
 //! Other crates' and other languages' ways to allocate.
 
 #[cfg(any(
+    core_allocator,
     feature = "allocator-api2",
     feature = "allocator-api2-02",
     feature = "allocator-api2-03"
