@@ -62,9 +62,9 @@ mod tools;
 pub use self::tools::*;
 
 // Findings, to the runner.
-#[cfg(all(feature = "report", target_os = "none"))]
+#[cfg(all(feature = "report", privileged))]
 mod send;
-#[cfg(all(feature = "report", target_os = "none"))]
+#[cfg(all(feature = "report", privileged))]
 pub use self::send::*;
 
 #[cfg(all(feature = "boot", target_os = "none", target_arch = "x86_64"))]

@@ -58,6 +58,15 @@ pub fn run_tests() -> ! {
 }
 
 fn tests() -> &'static [Test] {
+    let (start, stop) = section();
+    let len = (stop - start) / size_of::<Test>();
+    // SAFETY: the linker puts those two addresses around the section, which holds nothing but
+    // immutable `Test`s. They need no padding, since a type's size is a multiple of its alignment.
+    unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(start), len) }
+}
+
+#[cfg(not(target_os = "uefi"))]
+fn section() -> (usize, usize) {
     /// Makes the section exist in a kernel that has no tests yet.
     #[unsafe(link_section = "runheap_tests")]
     static NONE: [Test; 0] = [];
@@ -67,9 +76,19 @@ fn tests() -> &'static [Test] {
         static __start_runheap_tests: [Test; 0];
         static __stop_runheap_tests: [Test; 0];
     }
-    let start = (&raw const __start_runheap_tests).addr();
-    let len = ((&raw const __stop_runheap_tests).addr() - start) / size_of::<Test>();
-    // SAFETY: the linker puts those two symbols around the section, which holds nothing but
-    // immutable `Test`s. They need no padding, since a type's size is a multiple of its alignment.
-    unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(start), len) }
+    let (start, stop) = (
+        &raw const __start_runheap_tests,
+        &raw const __stop_runheap_tests,
+    );
+    (start.addr(), stop.addr())
+}
+
+/// COFF has no symbols for a section's ends, but its linker sorts the parts by what follows a `$`.
+#[cfg(target_os = "uefi")]
+fn section() -> (usize, usize) {
+    #[unsafe(link_section = ".rdata$runheap_tests_a")]
+    static START: [Test; 0] = [];
+    #[unsafe(link_section = ".rdata$runheap_tests_z")]
+    static STOP: [Test; 0] = [];
+    hint::black_box((START.as_ptr().addr(), STOP.as_ptr().addr()))
 }

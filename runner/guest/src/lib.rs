@@ -15,23 +15,23 @@ pub mod records;
 #[doc(hidden)]
 pub mod wire;
 
-#[cfg(target_os = "none")]
+#[cfg(any(target_os = "none", target_os = "uefi"))]
 mod crash;
-#[cfg(target_os = "none")]
+#[cfg(any(target_os = "none", target_os = "uefi"))]
 #[doc(hidden)]
 pub mod harness;
 #[cfg(all(target_os = "none", feature = "logger"))]
 mod logger;
-#[cfg(all(target_arch = "x86_64", target_os = "none"))]
+#[cfg(all(target_arch = "x86_64", any(target_os = "none", target_os = "uefi")))]
 mod pc;
-#[cfg(target_os = "none")]
+#[cfg(any(target_os = "none", target_os = "uefi"))]
 mod platform;
-#[cfg(target_os = "none")]
+#[cfg(any(target_os = "none", target_os = "uefi"))]
 mod sender;
 
-#[cfg(all(target_arch = "x86_64", target_os = "none"))]
+#[cfg(all(target_arch = "x86_64", any(target_os = "none", target_os = "uefi")))]
 pub use pc::Pc;
-#[cfg(target_os = "none")]
+#[cfg(any(target_os = "none", target_os = "uefi"))]
 pub use {
     crash::{report_fault, report_panic},
     harness::run_tests,

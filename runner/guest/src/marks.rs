@@ -13,7 +13,7 @@ pub const LOGGER: &[u8] = b"\xf5runheap:logs";
 pub static ORIGIN: [u8; 15] = *b"\xf5runheap:origin";
 
 /// Puts `mark` in the file of any kernel that reaches this call.
-#[cfg(target_os = "none")]
+#[cfg(any(target_os = "none", target_os = "uefi"))]
 #[inline(always)]
 pub(crate) fn leave(mark: &'static [u8]) {
     core::hint::black_box(mark.as_ptr());

@@ -53,7 +53,8 @@ fn expand(mut function: ItemFn) -> Result<TokenStream> {
 
         const _: () = {
             #[used]
-            #[unsafe(link_section = "runheap_tests")]
+            #[cfg_attr(not(target_os = "uefi"), unsafe(link_section = "runheap_tests"))]
+            #[cfg_attr(target_os = "uefi", unsafe(link_section = ".rdata$runheap_tests_m"))]
             static TEST: ::runheap_guest::harness::Test = ::runheap_guest::harness::Test {
                 info: ::runheap_guest::records::TestInfo {
                     path: ::core::concat!(::core::module_path!(), "::", ::core::stringify!(#name)),
