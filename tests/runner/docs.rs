@@ -34,13 +34,15 @@ fn every_kernel_example_is_part_of_code_that_is_compiled() {
         (
             "profiling",
             "kernel-demo/examples/profiled.rs tests/kernels/src/bin/profiler-tests.rs \
-             arch/src/tools/pmu/mod.rs arch/src/tools/profiler/mod.rs",
+             arch/src/tools/pmu/mod.rs arch/src/tools/profiler/mod.rs \
+             tests/fixtures/foreign/src/bin/timed.rs",
         ),
         ("report", "kernel-demo/examples/mapped.rs"),
         ("smp", "allocator/tests/smp/manual.rs"),
         (
             "tags",
-            "kernel-demo/examples/leaky.rs allocator/tests/tags/manual.rs",
+            "kernel-demo/examples/leaky.rs allocator/tests/tags/manual.rs \
+             tests/fixtures/foreign/src/bin/leak.rs",
         ),
         (
             "testing",

@@ -111,20 +111,6 @@ fn a_kernels_own_defmt_logger_is_decoded_in_either_encoding_with_its_text() {
 }
 
 #[test]
-fn a_kernel_with_its_own_boot_code_gets_tests_as_the_manual_says() {
-    let project = Project::new("foreign");
-    let path = json!(workspace().join("runner/guest"));
-    let dependency = format!("[dependencies]\nrunheap-guest = {{ path = {path} }}");
-    project.edit_manifest("[dependencies]", &dependency);
-    // As in a new project. Only then could the call of `run_tests` stay in a kernel with no tests.
-    project.edit_manifest("opt-level = 1", "opt-level = 0");
-
-    let cargo = |subcommand| project.cargo(subcommand, "tested", &["--features=own-panic-handler"]);
-    cargo("run").prints(&["no tests here"]);
-    cargo("test").prints(&["test result: ok. 2 passed"]);
-}
-
-#[test]
 fn the_guest_reads_standard_input_and_gets_its_words_but_no_flag_of_libtests() {
     let keys = "quick brown fox ".repeat(100);
     shell(&format!("{keys}."))

@@ -10,6 +10,7 @@ mod demo;
 mod docs;
 #[cfg(unix)]
 mod fakes;
+mod few_lines;
 mod foreign;
 #[cfg(target_os = "linux")]
 mod grub;
@@ -18,6 +19,7 @@ mod images;
 mod libc;
 #[cfg(unix)]
 mod links;
+mod nightly;
 #[cfg(target_os = "linux")]
 mod noise;
 mod pasted;
@@ -34,4 +36,6 @@ mod smp;
 mod sources;
 mod support;
 mod tags;
+#[cfg(target_os = "linux")]
+mod uefi;
 mod working_set;
