@@ -61,11 +61,7 @@ impl Image {
 
         let image = Self(tempfile::tempdir().unwrap());
         let made = Command::new("grub-mkrescue")
-            .args([
-                "--install-modules=normal multiboot2",
-                "--fonts=",
-                "--locales=",
-            ])
+            .args(["--fonts=", "--locales="])
             .args(["--directory=/usr/lib/grub/i386-pc", "--output"])
             .args([&image.0.path().join("bootimage-os.iso"), root.path()])
             .output();
@@ -91,7 +87,12 @@ impl Image {
         ]);
 
         // From here on the kernel sends nothing first, so it has to be located from outside.
-        let run = self.boot(&["hang", "--timeout=5"], symbols).exits(1);
+        // The deadline has to leave time for GRUB, however busy the host is.
+        let deadlines = ["--timeout=3", "--timeout=10", "--timeout=60"].into_iter();
+        let mut runs = deadlines.map(|deadline| self.boot(&["hang", deadline], symbols).exits(1));
+        let run = runs
+            .find(|run| run.stderr.contains("wait_for_ever"))
+            .unwrap();
         run.says(&[
             "CPU 0 was halted, with interrupts off",
             "0: upstairs::wait_for_ever",

@@ -25,10 +25,16 @@ pub(super) fn describe(sight: &Sight, guest: &Guest, symbols: &Symbols) -> Strin
         };
         // The fault that resets a CPU has halted it, too.
         let state = if sight.was_reset { "" } else { cpu.state() };
-        let backtrace = symbols.backtrace(stack);
+        let backtrace = match symbols.is_lost() {
+            true => format!(
+                " {:#x}, outside the kernel, which may not have started",
+                stack[0]
+            ),
+            false => format!(":{}", symbols.backtrace(stack)),
+        };
         let _ = write!(
             text,
-            "\n{noun} {} {verb} {state}at:{backtrace}",
+            "\n{noun} {} {verb} {state}at{backtrace}",
             numbers.join(", ")
         );
         if let Some(address) = cpu.register("CR2").filter(|&it| it != 0 && sight.was_reset) {

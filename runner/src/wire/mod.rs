@@ -15,6 +15,7 @@ mod symbols;
 
 pub(crate) use self::frames::{Deframer, Piece, Splitter};
 pub(crate) use self::logs::{Log, LogTable};
+pub(crate) use self::pdb::frame_sizes;
 pub(crate) use self::plain_defmt::PlainDefmt;
 pub(crate) use self::program::Program;
 pub(crate) use self::record::RawRecord;

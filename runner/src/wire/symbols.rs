@@ -55,6 +55,11 @@ impl Symbols {
         self.offset.set(offset.filter(|it| it % PAGE_BYTES == 0));
     }
 
+    /// Whether the kernel may have been moved, and nothing has shown where to.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.offset.get().is_none() && self.program.as_ref().is_some_and(|it| it.is_relocatable)
+    }
+
     /// The function at `address`, and then each that it was inlined into. Empty if none is known.
     pub(crate) fn resolve(&self, address: u64) -> Vec<Site> {
         let address = address.wrapping_sub(self.offset.get().unwrap_or(0));

@@ -32,7 +32,6 @@ impl Grub {
         fs::copy(kernel, root.join("boot/kernel")).context("cannot copy the kernel")?;
         setup::ask(
             Command::new(&self.program)
-                .arg("--install-modules=normal multiboot2 all_video reboot")
                 .args(["--fonts=", "--locales=", "--themes=", "--directory"])
                 .args([&self.modules, Path::new("--output"), &image, &root]),
         )?;

@@ -9,7 +9,7 @@ use gimli::{
 use object::{Object, ObjectSection};
 
 use super::cpu::Architecture;
-use crate::wire::Program;
+use crate::wire::{Program, frame_sizes};
 
 /// What holds for a stretch of instructions.
 #[derive(Clone, Copy)]
@@ -30,6 +30,19 @@ pub(super) struct Rules(BTreeMap<u64, (u64, Rule)>);
 impl Rules {
     pub(super) fn of(program: &Program, architecture: &Architecture) -> Self {
         let mut rules = Self::default();
+        // Rust's UEFI targets have no such tables. These rules fail within a prologue or an
+        // epilogue, and in a function that aligns its stack.
+        for (code, bytes) in program.pe.iter().filter_map(frame_sizes).flatten() {
+            let rule = |pushed| Rule {
+                is_from_fp: false,
+                offset: pushed + 8,
+                fp_at: None,
+                return_at: Some(-8),
+            };
+            let body = code.start.wrapping_add(1);
+            rules.0.insert(code.start, (body, rule(0)));
+            rules.0.insert(body, (code.end, rule(bytes as i64)));
+        }
         let Ok(file) = object::File::parse(&*program.bytes) else {
             return rules;
         };
