@@ -23,7 +23,9 @@ self_cell::self_cell!(
 impl Pdb {
     pub(super) fn of(program: &Pe) -> Option<Self> {
         let data = ContextPdbData::try_from_pdb(open(program)?).ok()?;
-        let bare_names = TypeFormatterFlags::NO_FUNCTION_RETURN | TypeFormatterFlags::NO_ARGUMENTS;
+        let bare_names = TypeFormatterFlags::NO_FUNCTION_RETURN
+            | TypeFormatterFlags::NO_MEMBER_FUNCTION_STATIC
+            | TypeFormatterFlags::NO_ARGUMENTS;
         Self::try_new(data, |it| it.make_context_with_formatter_flags(bare_names)).ok()
     }
 
