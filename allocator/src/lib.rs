@@ -8,6 +8,7 @@
 //! | [`HeapCell`] | One thread, through a shared reference |
 //! | `FirmwareHeap`, `static_heap!` | A `#[global_allocator]` in constant time and a critical section, with the feature `critical-section` |
 //! | [`Aligned`], [`Chain`], [`Hooked`] | Whole cache lines, two heaps as one, and a hook and a report when a request fails |
+//! | [`frames::FrameMap`], [`frames::SharedFrames`] | Physical frames, from a machine's memory map |
 //! | [`Pool`] | Things that die together, on top of any heap |
 //!
 //! ```
@@ -39,6 +40,8 @@ mod platform;
 mod guard;
 
 mod memory;
+
+pub mod frames;
 
 mod heap;
 

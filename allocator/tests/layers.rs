@@ -24,7 +24,11 @@ fn code(folder: &Path) -> Vec<(PathBuf, String)> {
 #[test]
 fn each_layer_names_only_itself_and_those_before_it() {
     let lib = fs::read_to_string(source().join("lib.rs")).unwrap();
-    let declared = |line| str::strip_prefix(line, "mod ")?.strip_suffix(';');
+    let declared = |line| {
+        str::trim_start_matches(line, "pub ")
+            .strip_prefix("mod ")?
+            .strip_suffix(';')
+    };
     let layers: Vec<_> = lib.lines().filter_map(declared).collect();
     assert_eq!(layers.len(), fs::read_dir(source()).unwrap().count() - 1);
     for (rank, layer) in layers.iter().enumerate().take(layers.len() - 1) {

@@ -9,6 +9,7 @@
 //! simulated [`cpus`], which the benchmark uses too.
 
 pub mod cpus;
+pub mod frames;
 mod host;
 mod model;
 pub mod noise;

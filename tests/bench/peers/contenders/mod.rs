@@ -2,6 +2,7 @@
 
 mod bare;
 mod dlmalloc;
+pub(crate) mod frames;
 mod lists;
 mod ours;
 mod peers;

@@ -3,6 +3,7 @@
 #[cfg(unix)]
 mod advice;
 mod cpus;
+mod frames;
 #[cfg(unix)]
 mod hosted;
 mod latency;
@@ -74,6 +75,11 @@ pub(crate) const ALL: &[Section] = &[
         name: "cpus",
         title: "Many simulated CPUs",
         run: cpus::run,
+    },
+    Section {
+        name: "frames",
+        title: "Physical frames",
+        run: frames::run,
     },
     Section {
         name: "pools",
