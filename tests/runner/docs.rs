@@ -30,6 +30,7 @@ fn every_kernel_example_is_part_of_code_that_is_compiled() {
              kernel-demo/cortex-m-rt/wrappers.rs",
         ),
         ("boot", "kernel-demo/examples/minimal.rs"),
+        ("frames", "kernel-demo/examples/frames.rs"),
         ("c", "tests/fixtures/libc/build.rs"),
         (
             "profiling",

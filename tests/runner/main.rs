@@ -12,6 +12,7 @@ mod docs;
 mod fakes;
 mod few_lines;
 mod foreign;
+mod frames;
 #[cfg(target_os = "linux")]
 mod grub;
 mod harness;

@@ -6,6 +6,8 @@
 //!           └─ riscv64 ──┘
 //! ```
 
+#[cfg(target_arch = "x86_64")]
+mod frames;
 mod link;
 #[cfg(feature = "panic-handler")]
 mod panic_hook;
@@ -22,12 +24,13 @@ mod firmware;
 #[cfg(target_arch = "riscv64")]
 mod riscv64;
 
+#[cfg(target_arch = "x86_64")]
+pub use self::frames::Frames;
 #[cfg(feature = "panic-handler")]
 pub use self::panic_hook::set_panic_hook;
 #[cfg(target_arch = "x86_64")]
 pub use self::pc::{
-    boot::Boot, clock::Clock, frames::Frames, kernel_context::KernelContext,
-    kernel_cpus::KernelCpus,
+    boot::Boot, clock::Clock, kernel_context::KernelContext, kernel_cpus::KernelCpus,
 };
 #[cfg(not(target_arch = "x86_64"))]
 pub use self::{chosen::Clock, firmware::Boot, firmware::Frames};

@@ -2,6 +2,7 @@
 
 mod advice;
 mod filmed;
+mod frames;
 mod pmu;
 mod pools;
 mod profile;
@@ -20,6 +21,7 @@ const SCENES: &[(&str, Scene)] = &[
     ("versus", |boot| versus::run(boot, HEAP.stats().total_bytes)),
     ("smp", smp::run),
     ("advice", advice::run),
+    ("frames", frames::run),
     ("tags", tags::run),
     ("pools", pools::run),
     ("pmu", pmu::run),

@@ -1,6 +1,7 @@
 //! The demo's scenes, as the runner shows them. Each has a namesake in `kernel-demo`.
 
 mod advice;
+mod frames;
 mod needs;
 mod pmu;
 mod pools;
@@ -26,6 +27,7 @@ pub(crate) const SCENES: &[Scene] = &[
     versus::SCENE,
     smp::SCENE,
     advice::SCENE,
+    frames::SCENE,
     tags::SCENE,
     pools::SCENE,
     pmu::SCENE,

@@ -1,4 +1,4 @@
-//! [runheap], with the API of the heaps of buddy_system_allocator 0.13.
+//! [runheap], with the API of buddy_system_allocator 0.13.
 //!
 //! `ORDER` is accepted, and sets no limit. It has a default, so the `LockedHeap` of 0.6 compiles too.
 //!
@@ -18,6 +18,11 @@
 
 #![no_std]
 
+#[cfg(feature = "alloc")]
+extern crate alloc;
+
+#[cfg(feature = "alloc")]
+mod frames;
 #[cfg(target_has_atomic = "8")]
 mod locked;
 
@@ -28,6 +33,10 @@ use core::ptr::{self, NonNull};
 
 pub use runheap;
 
+#[cfg(feature = "alloc")]
+pub use self::frames::FrameAllocator;
+#[cfg(all(feature = "alloc", target_has_atomic = "8"))]
+pub use self::frames::LockedFrameAllocator;
 #[cfg(target_has_atomic = "8")]
 pub use self::locked::{LockedHeap, LockedHeapWithRescue};
 

@@ -9,12 +9,12 @@ use x86_64::structures::gdt::DescriptorFlags;
 use x86_64::structures::paging::{OffsetPageTable, PageTableFlags};
 
 use super::cpu::{CpuControl, CpuError};
-use super::frames::Frames;
 use super::gdt::Segments;
 use super::layout::{self, Stack};
 use super::percpu::{self, CpuId, PerCpu};
 use super::pvh::StartInfo;
 use super::{apic, exceptions, madt, paging, serial, startup};
+use crate::boards::frames::Frames;
 
 unsafe extern "Rust" {
     // Only `entry!` defines this symbol, and it does so with this signature.
@@ -89,9 +89,10 @@ unsafe extern "C" fn start(start_info: u32) -> ! {
         // SAFETY: the loader gave this address.
         unsafe { madt::add_cpus(rsdp) };
     }
+    let (used, window) = (0..layout::image().end, layout::WINDOW.as_u64() as usize);
     // SAFETY: the firmware calls this RAM free, and all that we use of it is the image. What the
-    // loader left there has been copied.
-    let mut frames = unsafe { Frames::new(info.ram().iter().cloned(), layout::image().end) };
+    // loader left there has been copied. The window has the first 4 GiB, and will have the rest.
+    let mut frames = unsafe { Frames::new(info.ram(), &[used], window) };
     // SAFETY: this runs once, on the boot tables, and `frames` is made from the same RAM.
     let page_table = unsafe { paging::install(info.ram(), &mut frames) };
 

@@ -9,7 +9,7 @@ pub mod cpu;
 #[cfg(feature = "critical-section")]
 mod critical;
 mod exceptions;
-pub(crate) mod frames;
+mod frames;
 mod gdt;
 mod handlers;
 pub mod interrupts;

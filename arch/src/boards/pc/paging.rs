@@ -3,6 +3,7 @@
 use core::fmt::Debug;
 use core::ops::Range;
 
+use runheap::frames::Request;
 use x86_64::registers::control::{Cr3, Cr3Flags};
 use x86_64::structures::paging::mapper::MapToError;
 use x86_64::structures::paging::{
@@ -11,16 +12,17 @@ use x86_64::structures::paging::{
 };
 use x86_64::{PhysAddr, VirtAddr, align_down, align_up};
 
-use super::frames::Frames;
 use super::layout::{self, EARLY_WINDOW_BYTES, PAGE_BYTES, WINDOW, window};
+use crate::boards::frames::Frames;
 
 const NO_ROOM: &str = "there is too little RAM for the page tables";
 
 /// Builds the address map, and switches to it.
 ///
 /// # Safety
-/// Called once, on the boot tables. `frames` holds only frames of `ram`, the lowest first.
+/// Called once, on the boot tables. `frames` holds only frames of `ram`.
 pub(super) unsafe fn install(ram: &[Range<u64>], frames: &mut Frames) -> OffsetPageTable<'static> {
+    let mut frames = Early(frames);
     let root = frames.allocate_frame().expect(NO_ROOM);
     let table = window::<PageTable>(root.start_address());
     // SAFETY: the frame is ours alone, and low enough for the boot tables' window, which is at
@@ -62,10 +64,21 @@ fn data_flags(physical: u64) -> Flags {
     flags
 }
 
+/// The frames that the boot tables' window reaches.
+struct Early<'a>(&'a mut Frames);
+
+// SAFETY: each frame was free, and is now allocated.
+unsafe impl FrameAllocator<Size4KiB> for Early<'_> {
+    fn allocate_frame(&mut self) -> Option<PhysFrame> {
+        let address = self.0.allocate(Request::FRAME.below(EARLY_WINDOW_BYTES));
+        Some(PhysFrame::containing_address(PhysAddr::new(address.ok()?)))
+    }
+}
+
 /// Page tables that are not active yet.
 struct Builder<'a> {
     tables: OffsetPageTable<'static>,
-    frames: &'a mut Frames,
+    frames: Early<'a>,
 }
 
 impl Builder<'_> {
@@ -77,7 +90,7 @@ impl Builder<'_> {
         let page = Page::<S>::containing_address(base + physical);
         let frame = PhysFrame::containing_address(PhysAddr::new(physical));
         // SAFETY: no reference can see a change to tables that are not active.
-        match unsafe { self.tables.map_to(page, frame, flags, self.frames) } {
+        match unsafe { self.tables.map_to(page, frame, flags, &mut self.frames) } {
             Ok(flush) => flush.ignore(),
             // Ranges that share a large page each ask for it.
             Err(MapToError::PageAlreadyMapped(_)) => {}

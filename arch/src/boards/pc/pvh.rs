@@ -5,11 +5,12 @@ use core::ops::Range;
 
 use x86_64::PhysAddr;
 
-use super::frames::MAX_RANGES;
 use super::layout::window;
 
 const MAGIC: u32 = 0x336e_c578;
 const RAM: u32 = 1;
+/// RAM in any further ranges of the firmware's map goes unused.
+const MAX_RANGES: usize = 32;
 
 #[repr(C)]
 struct Header {

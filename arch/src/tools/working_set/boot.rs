@@ -25,7 +25,7 @@ impl Probe {
         let window = boot.page_table.phys_offset().as_u64();
         let start = region.as_mut_ptr().expose_provenance() as u64 - window;
         let flush = || tlb::shoot_down(VirtAddr::zero()..VirtAddr::new(u64::MAX));
-        let machine = Machine::new(window, boot.frames.ram_end(), flush);
+        let machine = Machine::new(window, boot.frames.stats().end_address, flush);
         // SAFETY: the region is ours, and the window maps all RAM. The boot code has one interrupt
         // table, which `start.s` loads for each further CPU, and its stubs save CR2. Nothing in this
         // crate frees a page table or reads the two bits, and to do so takes `unsafe`.

@@ -19,6 +19,7 @@ mod addresses;
 mod balloon;
 mod cpus;
 mod fault;
+mod free_frames;
 mod memory;
 mod pci;
 mod tables;
@@ -26,6 +27,7 @@ mod tables;
 pub use self::balloon::{Balloon, BalloonError};
 pub use self::cpus::flush_this_cpu;
 pub use self::fault::is_use_after_free;
+pub use self::free_frames::report_free_frames;
 pub use self::memory::{FrameReporter, PagedMemory};
 
 const PAGE_BYTES: u64 = 4096;

@@ -5,6 +5,7 @@
 //! kind, which an older runner skips.
 
 pub mod advice;
+pub mod frames;
 pub mod heap_map;
 pub mod pmu;
 pub mod pools;

@@ -13,7 +13,8 @@ use x86_64::VirtAddr;
 use x86_64::instructions::{interrupts, port::Port};
 use x86_64::structures::paging::mapper::TranslateResult;
 use x86_64::structures::paging::{
-    FrameAllocator, FrameDeallocator, Mapper, Page, PageTable, PageTableFlags as Flags, Translate,
+    FrameAllocator, FrameDeallocator, Mapper, Page, PageTable, PageTableFlags as Flags, PhysFrame,
+    Size2MiB, Translate,
 };
 
 use crate::take_boot;
@@ -101,7 +102,7 @@ fn every_free_frame_is_handed_out_once_and_can_come_back() {
     let free_bytes = frames.free_bytes();
     let all: Vec<_> = iter::from_fn(|| frames.allocate_frame()).collect();
     assert_eq!((all.len() * 4096, frames.free_bytes()), (free_bytes, 0));
-    assert!(all.is_sorted_by(|a, b| a < b));
+    assert!(all.is_sorted_by(|a, b| a > b));
     assert!(frames.take_region(1).is_none() && frames.take_region(usize::MAX).is_none());
 
     let ends = [all[0], all[all.len() - 1]];
@@ -110,7 +111,17 @@ fn every_free_frame_is_handed_out_once_and_can_come_back() {
         unsafe { frames.deallocate_frame(frame) };
     }
     assert_eq!(frames.free_bytes(), 2 * 4096);
-    assert!(iter::from_fn(|| frames.allocate_frame()).eq(ends.into_iter().rev()));
+    assert!(iter::from_fn(|| frames.allocate_frame()).eq(ends));
+
+    for frame in all {
+        // SAFETY: nothing uses the frame.
+        unsafe { frames.deallocate_frame(frame) };
+    }
+    let large: PhysFrame<Size2MiB> = (*frames).allocate_frame().unwrap();
+    assert_eq!(frames.free_bytes(), free_bytes - (2 << 20));
+    // SAFETY: nothing uses the frame.
+    unsafe { (*frames).deallocate_frame(large) };
+    assert_eq!(frames.take_region(free_bytes).unwrap().len(), free_bytes);
 }
 
 #[test]
