@@ -60,7 +60,7 @@ impl Recipe {
 
     fn findings(&self, binary: &str) -> (Value, Run) {
         self.project.cargo("build", binary, &[]);
-        let mut boot = runheap(&["--json", "boot"]);
+        let mut boot = runheap(&["--json", "boot", "--timeout=60"]);
         let run = boot.arg(self.project.path(binary)).exits(0);
         (run.json()["scenes"].take(), run)
     }
