@@ -36,12 +36,16 @@ pub(super) const fn rows(slots: usize) -> usize {
     slots.div_ceil(64) + slots.div_ceil(64 * 64)
 }
 
-/// The sets that these `blocks` of an unclaimed section put it in, if its GiB is not pristine.
+/// The sets that an unclaimed section belongs in for these `blocks`, whose partial ones may have room
+/// of these `orders`, if its GiB is not pristine.
 #[inline]
-pub(super) fn sets_of(section: &Section, blocks: u16) -> u16 {
-    let partial = section.order(blocks).map_or(0, |order| (2 << order) - 1);
-    let sets = partial | u16::from(section.whole & blocks != 0) << SPARE;
+pub(super) fn sets_for(section: &Section, blocks: u16, orders: u16) -> u16 {
+    let sets = orders | u16::from(section.whole & blocks != 0) << SPARE;
     sets | u16::from(sets != 0) << SOME | u16::from(section.is_empty()) << EMPTY
+}
+
+fn sets_of(section: &Section) -> u16 {
+    sets_for(section, ALL_BLOCKS, section.orders())
 }
 
 /// Counts the times that a section has come to offer something, so that a CPU can tell with no lock
@@ -141,7 +145,7 @@ impl<'a> Index<'a> {
         section.listing.is_claimed = self.claims.contains(&slot);
         let sets = match section.listing.is_claimed {
             true => 1 << SOME,
-            false => sets_of(section, ALL_BLOCKS),
+            false => sets_of(section),
         };
         let old = mem::replace(&mut section.listing.sets, sets);
         let (was_empty, is_empty) = (old >> EMPTY & 1 == 1, sets >> EMPTY & 1 == 1);
@@ -184,7 +188,7 @@ impl<'a> Index<'a> {
             true => section.listing.is_claimed && sets == 1 << SOME,
             false => {
                 !section.listing.is_claimed
-                    && (is_shared || sets_of(section, ALL_BLOCKS) & !sets == 0)
+                    && (is_shared || sets_of(section) & !sets == 0)
                     && (sets >> EMPTY & 1 == 0 || section.is_empty())
             }
         };

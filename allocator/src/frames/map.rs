@@ -4,8 +4,8 @@ use core::mem::MaybeUninit;
 
 use super::index::{self, Epoch, Index, Row};
 use super::request::{FRAME_BYTES, FrameError, Request};
-use super::roam::{Roamer, has_news, take_nearby};
-use super::section::{ALL_BLOCKS, BLOCK_FRAMES, SECTION_FRAMES, Section};
+use super::roam::{Roamer, has_news, take_frame_nearby, take_nearby};
+use super::section::{BLOCK_FRAMES, SECTION_FRAMES, Section};
 use super::store::Store;
 use super::table::{Extent, SECTION, Table, pieces};
 use crate::base::*;
@@ -101,17 +101,38 @@ impl<'a> FrameMap<'a> {
     /// # Errors
     /// [`NoRoom`](FrameError::NoRoom) only if no free frames fit, or
     /// [`Malformed`](FrameError::Malformed).
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&mut self, request: Request) -> Result<u64, FrameError> {
-        let slot = self.index.claims[0];
-        if let Some(shape) = request.small().filter(|_| !request.is_limited())
-            && let (Some(section), Some(number)) =
-                (self.sections.get_mut(slot), self.table.numbers.get(slot))
-            && let Some(offset) = take_nearby(section, shape, &self.epoch)
+        if request == Request::FRAME
+            && let Some(address) = self.in_claimed(|section, _| take_frame_nearby(section))
         {
-            return Ok((number * SECTION + offset as u64) * FRAME_BYTES);
+            return Ok(address);
+        }
+        self.allocate_run(request.len, request.align, request.limit)
+    }
+
+    /// The parts of a request come in registers.
+    #[inline(never)]
+    fn allocate_run(&mut self, len: u64, align: u64, limit: u64) -> Result<u64, FrameError> {
+        let request = Request { len, align, limit };
+        if let Some(shape) = request.small().filter(|_| !request.is_limited())
+            && let Some(address) = self.in_claimed(|it, epoch| take_nearby(it, shape, epoch))
+        {
+            return Ok(address);
         }
         Ok(self.search(0, request)? * FRAME_BYTES)
+    }
+
+    /// The address of what `take` finds in the section that is claimed, if one is.
+    #[inline(always)]
+    fn in_claimed(
+        &mut self,
+        take: impl FnOnce(&mut Section, &Epoch) -> Option<usize>,
+    ) -> Option<u64> {
+        let slot = self.index.claims[0];
+        let number = *self.table.numbers.get(slot)?;
+        let offset = take(self.sections.get_mut(slot)?, &self.epoch)?;
+        Some((number * SECTION + offset as u64) * FRAME_BYTES)
     }
 
     /// Takes the `count` frames at `address`.
@@ -137,8 +158,21 @@ impl<'a> FrameMap<'a> {
     ///
     /// # Safety
     /// If the frames are all allocated, nothing may use them again.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn free(&mut self, address: u64, count: u64) -> Result<(), FrameError> {
+        match count {
+            1 => self.give(address, 1),
+            _ => self.give_run(address, count),
+        }
+    }
+
+    #[inline(never)]
+    fn give_run(&mut self, address: u64, count: u64) -> Result<(), FrameError> {
+        self.give(address, count)
+    }
+
+    #[inline(always)]
+    fn give(&mut self, address: u64, count: u64) -> Result<(), FrameError> {
         let slot = self.table.locate(address, count)?;
         let offset = (address / FRAME_BYTES % SECTION) as usize;
         match self.sections.get_mut(slot) {
@@ -153,6 +187,7 @@ impl<'a> FrameMap<'a> {
     }
 
     #[cold]
+    #[inline(never)]
     fn free_across(&mut self, slot: usize, frames: Range<u64>) -> Result<(), FrameError> {
         let mut parts = pieces(frames.clone()).zip(&self.sections[slot..]);
         if parts.any(|((_, piece), section)| section.last_free(piece).is_some()) {
@@ -233,11 +268,8 @@ pub(super) fn give_within(
     if !section.try_give(offset, count) {
         return Err(FrameError::AlreadyFree);
     }
-    let blocks = match offset % BLOCK_FRAMES + count <= BLOCK_FRAMES {
-        true => 1 << (offset / BLOCK_FRAMES),
-        false => ALL_BLOCKS,
-    };
-    Ok(has_news(section, blocks))
+    let is_across = offset % BLOCK_FRAMES + count > BLOCK_FRAMES;
+    Ok(is_across || has_news(section, offset / BLOCK_FRAMES))
 }
 
 impl Default for FrameMap<'_> {

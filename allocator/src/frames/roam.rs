@@ -5,7 +5,7 @@
 //! its own section, and last to those of other CPUs.
 #![forbid(unsafe_code)]
 
-use super::index::{Epoch, Index, PRISTINE, SPARE, sets_of};
+use super::index::{Epoch, Index, PRISTINE, SPARE, sets_for};
 use super::request::Shape;
 use super::section::{ALL_BLOCKS, BLOCK_FRAMES, BLOCKS, ORDERS, Section};
 use super::table::{SECTION, Table};
@@ -21,6 +21,15 @@ impl Sections for &mut [Section] {
     fn with<T>(&mut self, slot: usize, f: impl FnOnce(&mut Section) -> T) -> T {
         f(&mut self[slot])
     }
+}
+
+/// Takes a frame in a claimed section, if there is plainly no better place.
+#[inline(always)]
+pub(super) fn take_frame_nearby(section: &mut Section) -> Option<usize> {
+    section
+        .listing
+        .is_in_top_zone
+        .then(|| section.take_frame(ALL_BLOCKS))?
 }
 
 /// Takes room in a claimed section, if it is known that there is no better place.
@@ -45,10 +54,11 @@ fn break_nearby(section: &mut Section, shape: Shape, epoch: &Epoch) -> Option<us
     is_best.then(|| section.take_from_whole(shape, ALL_BLOCKS))?
 }
 
-/// Whether the index lacks something that a free in these `blocks` has given a section.
+/// Whether the index lacks something that a free in `block` has given a section.
 #[inline(always)]
-pub(super) fn has_news(section: &Section, blocks: u16) -> bool {
-    !section.listing.is_claimed && sets_of(section, blocks) & !section.listing.sets != 0
+pub(super) fn has_news(section: &Section, block: usize) -> bool {
+    let sets = || sets_for(section, 1 << block, section.orders_after_free(block));
+    !section.listing.is_claimed && sets() & !section.listing.sets != 0
 }
 
 /// One who has the index, and looks through the sections.

@@ -13,6 +13,7 @@ use crate::base::*;
 impl FrameMap<'_> {
     /// The first frame of a run for `request`, which `cpu` takes.
     #[cold]
+    #[inline(never)]
     pub(super) fn search(&mut self, cpu: usize, request: Request) -> Result<u64, FrameError> {
         let Request { len, align, limit } = request;
         if len == 0 || align == 0 {
@@ -20,6 +21,10 @@ impl FrameMap<'_> {
         }
         let small = request.small();
         if let Some(frame) = small.and_then(|shape| self.roamer().roam(cpu, shape, limit)) {
+            return Ok(frame);
+        }
+        let lowest = |map: &mut Self| map.roamer().in_lowest(small?, limit);
+        if let Some(frame) = (!request.is_limited()).then(|| lowest(self)).flatten() {
             return Ok(frame);
         }
         // That leaves only the section that the limit cuts, unless the run can lie across room.
@@ -41,7 +46,7 @@ impl FrameMap<'_> {
             }
             end = end.min(zone.saturating_add(len - 1));
         }
-        if let Some(frame) = small.and_then(|shape| self.roamer().in_lowest(shape, limit)) {
+        if let Some(frame) = lowest(self) {
             return Ok(frame);
         }
         let frame = self

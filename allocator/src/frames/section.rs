@@ -5,8 +5,10 @@
 //! # Invariants
 //! - **Counted**: each block's count, its live words, and its bits in `whole` and `partial` are
 //!   those of its words. Only a whole block is `reported`.
-//! - **Bounded**: a partial block has no room of an order above its entry in `orders`.
+//! - **Bounded**: a partial block is in `room` for each order above 0 that it has room of.
 #![forbid(unsafe_code)]
+
+use core::hint;
 
 use super::request::Shape;
 use crate::base::*;
@@ -29,8 +31,9 @@ pub(super) struct Section {
     counts: [u16; BLOCKS],
     /// For each block, which of its words are not zero.
     live_words: [u8; BLOCKS],
-    /// Raised by each free, and lowered by a search that fails.
-    orders: [u8; BLOCKS],
+    /// A set of blocks for each order from 1. A free puts its block in all of them, and a search
+    /// that fails takes it out.
+    room: [u16; ORDERS - 1],
     partial: u16,
     pub(super) whole: u16,
     /// The blocks that the host has been told are free.
@@ -54,6 +57,16 @@ pub(super) struct Listing {
     /// Whether all of it was free then.
     pub(super) was_empty: bool,
 }
+
+/// The highest bit of each byte. Many x86 CPUs look that up faster than they find it.
+const HIGHEST: &[u8; 256] = &{
+    let (mut all, mut byte) = ([0; 256], 1_usize);
+    while byte < 256 {
+        all[byte] = byte.ilog2() as u8;
+        byte += 1;
+    }
+    all
+};
 
 /// The lowest `len` bits, of which there is at least one.
 #[inline]
@@ -88,7 +101,7 @@ impl Section {
         words: [0; WORDS],
         counts: [0; BLOCKS],
         live_words: [0; BLOCKS],
-        orders: [0; BLOCKS],
+        room: [0; ORDERS - 1],
         partial: 0,
         whole: 0,
         reported: 0,
@@ -121,49 +134,80 @@ impl Section {
         self.counts.iter().copied().map(u64::from).sum()
     }
 
-    /// No partial block of `blocks` has room of a higher order. `None` if there is no such block.
+    /// A bit for each order that a partial block may have room of.
     #[inline]
-    pub(super) fn order(&self, blocks: u16) -> Option<u8> {
-        let bound = |block: usize| self.orders[block].min((self.counts[block] | 1).ilog2() as u8);
-        descending(self.partial & blocks).map(bound).max()
+    pub(super) fn orders(&self) -> u16 {
+        let of = |block: usize| {
+            let sets = (0..).zip(self.room);
+            let listed = sets.fold(1, |all, (at, set)| all | (set >> block & 1) << (at + 1));
+            listed & Self::orders_within(self.counts[block])
+        };
+        descending(self.partial).fold(0, |all, block| all | of(block))
+    }
+
+    /// The same for one block in which frames have just been freed.
+    #[inline]
+    pub(super) fn orders_after_free(&self, block: usize) -> u16 {
+        Self::orders_within(self.counts[block % BLOCKS] % BLOCK_FRAMES as u16)
+    }
+
+    /// A bit for each order that so many frames could be room of.
+    #[inline]
+    fn orders_within(count: u16) -> u16 {
+        [1, 2, 4, 8]
+            .into_iter()
+            .fold(count, |bits, shift| bits | bits >> shift)
     }
 
     /// Takes room for `shape` in the highest of the partial `blocks` that has it.
     #[inline(always)]
     pub(super) fn take_from_partial(&mut self, shape: Shape, blocks: u16) -> Option<usize> {
-        if shape.len | shape.align != 1 {
-            return self.take_run(shape, blocks);
+        match shape.len | shape.align {
+            1 => self.take_frame(blocks),
+            _ => self.take_run(shape, blocks),
         }
+    }
+
+    /// Takes the highest free frame of the partial `blocks`.
+    #[inline(always)]
+    pub(super) fn take_frame(&mut self, blocks: u16) -> Option<usize> {
         let block = (self.partial & blocks).checked_ilog2()? as usize;
-        let word = BLOCK_WORDS * block + self.live_words[block].checked_ilog2()? as usize;
+        let word =
+            BLOCK_WORDS * block + usize::from(HIGHEST[usize::from(self.live_words[block])] % 8);
         let bit = self.words[word].checked_ilog2()?;
         self.take_bits(word, 1 << bit, 1);
         Some(64 * word + bit as usize)
     }
 
+    #[inline(always)]
     fn take_run(&mut self, shape: Shape, blocks: u16) -> Option<usize> {
-        let order = shape.order();
-        for block in descending(self.partial & blocks) {
-            if self.orders[block] < order || usize::from(self.counts[block]) < shape.len {
-                continue;
-            }
-            if let Some(start) = self.find(block, shape) {
-                self.take(start..start + shape.len);
+        let set = usize::from(shape.order()) - 1;
+        for block in descending(self.partial & blocks & self.room.get(set)?) {
+            if usize::from(self.counts[block]) >= shape.len
+                && let Some(start) = self.find(block, shape)
+            {
+                match shape.len.max(shape.align) {
+                    ..=64 => self.take_bits(
+                        start / 64 % WORDS,
+                        ones(shape.len) << (start % 64),
+                        shape.len as u16,
+                    ),
+                    _ => self.take(start..start + shape.len),
+                }
                 return Some(start);
             }
-            self.orders[block] = order - 1;
+            for (at, blocks) in self.room.iter_mut().enumerate() {
+                *blocks &= !(u16::from(at >= set) << block);
+            }
         }
         None
     }
 
     /// A high place for `shape` in `block`. It finds one if there is room of the shape's order.
-    #[inline]
+    #[inline(always)]
     fn find(&self, block: usize, Shape { len, align }: Shape) -> Option<usize> {
         if len.max(align) > 64 {
-            let step = align.max(64);
-            let steps = (0..=(BLOCK_FRAMES - len) / step).rev();
-            let mut starts = steps.map(|at| BLOCK_FRAMES * block + at * step);
-            return starts.find(|&start| self.first_used(start..start + len).is_none());
+            return self.find_words(block, len, align.max(64));
         }
         /// A bit at each multiple of 1, 2, 4 and so on.
         const ALIGNED: [u64; 8] = {
@@ -174,17 +218,25 @@ impl Section {
             }
             all
         };
-        descending(self.live_words[block].into()).find_map(|word| {
-            let word = (BLOCK_WORDS * block + word) % WORDS;
-            // Each bit that stays is the start of `sure` free frames.
-            let (mut starts, mut sure) = (self.words[word], 1);
-            while sure < len {
-                let step = sure.min(len - sure);
-                (starts, sure) = (starts & starts >> step, sure + step);
-            }
-            let starts = starts & ALIGNED[align.trailing_zeros() as usize % 8];
-            Some(64 * word + starts.checked_ilog2()? as usize)
-        })
+        // Each bit that stays is the start of `sure` free frames.
+        let (mut starts, mut sure) = (self.words.as_chunks::<BLOCK_WORDS>().0[block], 1);
+        while sure < len {
+            let step = sure.min(len - sure);
+            (starts, sure) = (starts.map(|word| word & word >> step), sure + step);
+        }
+        let aligned = ALIGNED[align.trailing_zeros() as usize % 8];
+        let highest = |found, (at, &word): (usize, &u64)| {
+            hint::select_unpredictable(word & aligned == 0, found, (at, word & aligned))
+        };
+        let (word, starts) = starts.iter().enumerate().fold((0, 0), highest);
+        Some(BLOCK_FRAMES * block + 64 * word + starts.checked_ilog2()? as usize)
+    }
+
+    #[inline(never)]
+    fn find_words(&self, block: usize, len: usize, step: usize) -> Option<usize> {
+        let steps = (0..=(BLOCK_FRAMES - len) / step).rev();
+        let mut starts = steps.map(|at| BLOCK_FRAMES * block + at * step);
+        starts.find(|&start| self.first_used(start..start + len).is_none())
     }
 
     /// Takes room for `shape` at the top of the highest of the whole `blocks`.
@@ -219,7 +271,10 @@ impl Section {
             let len = frames.len().min(64 - low);
             match is_freed {
                 true => self.give_bits(word, ones(len) << low, len as u16),
-                false => self.take_bits(word, ones(len) << low, len as u16),
+                false => {
+                    self.break_block(word / BLOCK_WORDS);
+                    self.take_bits(word, ones(len) << low, len as u16);
+                }
             }
             frames.start += len;
         }
@@ -234,32 +289,36 @@ impl Section {
         self.reported &= self.whole;
     }
 
-    #[inline(always)]
-    fn take_bits(&mut self, word: usize, bits: u64, count: u16) {
-        let block = word / BLOCK_WORDS;
+    /// Makes a block partial, if it is whole, for frames to be taken from it.
+    fn break_block(&mut self, block: usize) {
         if usize::from(self.counts[block]) == BLOCK_FRAMES {
             self.whole ^= 1 << block;
             self.partial |= 1 << block;
             self.reported &= self.whole;
-            self.orders[block] = ORDERS as u8 - 1;
+            self.room = self.room.map(|blocks| blocks | 1 << block);
         }
+    }
+
+    /// The word is of a partial block.
+    #[inline(always)]
+    fn take_bits(&mut self, word: usize, bits: u64, count: u16) {
+        let block = word / BLOCK_WORDS;
         self.counts[block] -= count;
         self.words[word] ^= bits;
-        if self.words[word] == 0 {
-            self.live_words[block] ^= 1 << (word % BLOCK_WORDS);
-            self.partial ^= u16::from(self.counts[block] == 0) << block;
+        // Whether a word runs out is hard to predict.
+        self.live_words[block] ^= u8::from(self.words[word] == 0) << (word % BLOCK_WORDS);
+        if self.counts[block] == 0 {
+            self.partial ^= 1 << block;
         }
     }
 
     #[inline(always)]
     fn give_bits(&mut self, word: usize, bits: u64, count: u16) {
         let block = word / BLOCK_WORDS;
-        if self.words[word] == 0 {
-            self.live_words[block] |= 1 << (word % BLOCK_WORDS);
-            self.partial |= 1 << block;
-        }
+        self.live_words[block] |= 1 << (word % BLOCK_WORDS);
+        self.partial |= 1 << block;
         self.words[word] |= bits;
-        self.orders[block] = ORDERS as u8 - 1;
+        self.room = self.room.map(|blocks| blocks | 1 << block);
         self.counts[block] += count;
         if usize::from(self.counts[block]) == BLOCK_FRAMES {
             self.partial ^= 1 << block;
@@ -325,9 +384,16 @@ impl Section {
             if !is_counted {
                 return Some("Counted");
             }
-            let len = 2 << self.orders[block].min(ORDERS as u8 - 1);
-            (is_partial && self.find(block, Shape { len, align: len }).is_some())
-                .then_some("Bounded")
+            let mut unlisted = (1..)
+                .zip(self.room)
+                .filter(|&(_, set)| is_partial && !has(set));
+            let exact = |order: u32| Shape {
+                len: 1 << order,
+                align: 1 << order,
+            };
+            unlisted
+                .find_map(|(order, _)| self.find(block, exact(order)))
+                .map(|_| "Bounded")
         })
     }
 }

@@ -185,11 +185,7 @@ impl<'a, R: RawMutex> SharedFrames<'a, R> {
         let found = shape.and_then(|shape| {
             self.with_index(|roamer| {
                 let found = roamer.roam(cpu, shape, request.limit);
-                found.or_else(|| {
-                    shape
-                        .is_exact()
-                        .then(|| roamer.in_lowest(shape, request.limit))?
-                })
+                found.or_else(|| roamer.in_lowest(shape, request.limit))
             })
         });
         // Frames may have come and gone meanwhile, so only a search with all the locks can refuse.
