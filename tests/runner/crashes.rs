@@ -42,9 +42,11 @@ fn code_cannot_be_written_and_data_cannot_be_run() {
 
 #[test]
 fn a_stack_overflow_is_named() {
-    stunt("overflow-stack")
-        .exits(1)
-        .says(&["stack overflow", "overflow_stack", "of the same"]);
+    for name in ["overflow-stack", "overflow-task-stack"] {
+        stunt(name)
+            .exits(1)
+            .says(&["stack overflow", "overflow_stack", "of the same"]);
+    }
 }
 
 #[test]

@@ -29,7 +29,10 @@ fn every_kernel_example_is_part_of_code_that_is_compiled() {
             "kernel-demo/examples/memories.rs kernel-demo/examples/static-heap.rs \
              kernel-demo/cortex-m-rt/wrappers.rs",
         ),
-        ("boot", "kernel-demo/examples/minimal.rs"),
+        (
+            "boot",
+            "kernel-demo/examples/minimal.rs kernel-demo/examples/tasks.rs",
+        ),
         ("frames", "kernel-demo/examples/frames.rs"),
         ("c", "tests/fixtures/libc/build.rs"),
         (

@@ -1,4 +1,4 @@
-//! The scene `frames`, and the manual's kernel that runs on frames.
+//! The scene `frames`, and the manual's kernels that take frames and stacks.
 
 use serde_json::Value;
 
@@ -50,4 +50,16 @@ fn a_global_heap_grows_from_frames_whose_free_ones_go_to_the_balloon() {
             "the host may have 12",
             "and then 0 MiB",
         ]);
+}
+
+#[test]
+fn tasks_that_are_preempted_again_and_again_keep_their_own_tags() {
+    let run = runheap(&["boot", kernel("tasks")]).exits(0);
+    for line in [
+        "net holds 3200 bytes",
+        "disk holds 6400 bytes",
+        "shell holds 9600 bytes",
+    ] {
+        run.prints(&[line]);
+    }
 }

@@ -14,6 +14,7 @@
 //! 0xffff_8000_0000_0000  physical memory        rw-    the first 4 GiB and all RAM above them;
 //!                                                      code and constants are r-- here too
 //! 0xffff_f000_0000_0000  shadow, 4 TiB          rw-    only once the working-set tool counts lines
+//! 0xffff_fe00_0000_0000  stacks, 128 GiB        rw-    for each `tasks::Stack`, 2 MiB apart
 //! 0xffff_ff00_0000_0000  stacks, 64 MiB         rw-    for each other CPU, 1 MiB apart, as in the image
 //! ```
 //!
@@ -24,4 +25,4 @@ pub mod profiling;
 
 #[doc(hidden)]
 pub use crate::boards::pc::serial::wait_for_runner;
-pub use crate::boards::pc::{cpu, interrupts, timer, tlb};
+pub use crate::boards::pc::{cpu, interrupts, tasks, timer, tlb};

@@ -11,6 +11,7 @@ use x86_64::structures::idt::{Entry, ExceptionVector as Vector, PageFaultErrorCo
 
 use super::interrupts::{self, Interrupted};
 use super::layout::{self, Stack};
+use super::{apic, tasks};
 
 const STUB_BYTES: u64 = 16;
 
@@ -88,14 +89,18 @@ extern "C" fn handle(exception: &Exception) {
     if !interrupts::dispatch(vector, exception.error_code, cr2, &at) {
         runheap_guest::report_fault(exception, iter::once(at.rip).chain(at.callers()));
     }
+    if vector == apic::vector::TIMER {
+        tasks::preempt(&at);
+    }
 }
 
 impl fmt::Display for Exception {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let address = self.cr2;
+        let is_guard = layout::is_stack_guard(address) || tasks::is_overflow(address, self.rsp);
         match exception_at(self.vector as u8) {
             // An overflow is mostly a double fault, as the page fault's own frame can't be pushed.
-            Some((Vector::Page | Vector::Double, _)) if layout::is_stack_guard(address) => {
+            Some((Vector::Page | Vector::Double, _)) if is_guard => {
                 write!(f, "stack overflow: the guard page was hit at {address:#x}")?;
             }
             #[cfg(feature = "paging")]

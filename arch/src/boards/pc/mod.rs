@@ -27,5 +27,6 @@ mod percpu;
 mod pvh;
 pub(crate) mod serial;
 mod startup;
+pub mod tasks;
 pub mod timer;
 pub mod tlb;

@@ -8,6 +8,7 @@ use core::fmt;
 use core::hint::black_box;
 
 use runheap_arch::Boot;
+use runheap_arch::x86_64::tasks::Stack;
 use runheap_test_kernels::mishaps;
 use x86_64::instructions::port::Port;
 
@@ -71,6 +72,13 @@ fn main(mut boot: Boot) {
         // SAFETY: the interrupt ends the run.
         "stray-interrupt" => unsafe { asm!("int 200") },
         "overflow-stack" => mishaps::overflow_stack(),
+        "overflow-task-stack" => {
+            let stack = Stack::new(8192, &mut boot.page_table, &mut boot.frames).unwrap();
+            // SAFETY: the stack is new, and the overflow ends the run.
+            unsafe {
+                asm!("mov rsp, {}", "call {}", in(reg) stack.top(), sym mishaps::overflow_stack, options(noreturn));
+            }
+        }
         "hang" => {
             defmt::info!("hanging");
             mishaps::hang();

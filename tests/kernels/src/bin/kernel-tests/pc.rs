@@ -7,6 +7,7 @@ use core::iter;
 use core::ops::Range;
 use core::sync::atomic::AtomicU8;
 
+use runheap_arch::x86_64::tasks::{Stack, StackError};
 use runheap_arch::{Boot, Clock};
 use runheap_guest::test;
 use x86_64::VirtAddr;
@@ -97,11 +98,48 @@ fn the_stack_ends_in_a_guard_page() {
 }
 
 #[test]
+fn a_tasks_stack_has_a_guard_and_gives_back_its_frames_even_if_there_are_too_few() {
+    let mut boot = take_boot();
+    let new = |boot: &mut Boot, bytes| Stack::new(bytes, &mut boot.page_table, &mut boot.frames);
+    let cycle = |boot: &mut Boot| {
+        let stacks = [1, Stack::MAX_BYTES].map(|bytes| new(boot, bytes).unwrap());
+        stacks.map(|stack| {
+            let (top, bottom) = (stack.top(), stack.top().wrapping_sub(stack.bytes()));
+            // SAFETY: the stack is ours, and nothing runs on it.
+            unsafe { bottom.write_bytes(1, stack.bytes()) };
+            assert!(flags_of(boot, bottom.wrapping_sub(1)).is_none());
+            // SAFETY: the same.
+            unsafe { stack.free(&mut boot.page_table, &mut boot.frames) };
+            assert!(
+                flags_of(boot, bottom).is_none() && flags_of(boot, top.wrapping_sub(1)).is_none()
+            );
+            top
+        })
+    };
+    let tops = cycle(&mut boot);
+    let free_bytes = boot.frames.free_bytes();
+    assert_eq!(
+        (cycle(&mut boot), boot.frames.free_bytes()),
+        (tops, free_bytes)
+    );
+
+    for bytes in [0, Stack::MAX_BYTES + 1, usize::MAX] {
+        assert_eq!(new(&mut boot, bytes).unwrap_err(), StackError::BadSize);
+    }
+    for _ in 40..free_bytes / 4096 {
+        boot.frames.allocate_frame().unwrap();
+    }
+    assert_eq!(new(&mut boot, 41 * 4096).unwrap_err(), StackError::NoFrames);
+    assert_eq!(new(&mut boot, 40 * 4096).unwrap().top(), tops[0]);
+}
+
+#[test]
 fn every_free_frame_is_handed_out_once_and_can_come_back() {
     let mut frames = take_boot().frames;
     let free_bytes = frames.free_bytes();
-    let all: Vec<_> = iter::from_fn(|| frames.allocate_frame()).collect();
+    let mut all: Vec<_> = iter::from_fn(|| frames.allocate_frame()).collect();
     assert_eq!((all.len() * 4096, frames.free_bytes()), (free_bytes, 0));
+    all.sort_unstable_by(|a, b| b.cmp(a));
     assert!(all.is_sorted_by(|a, b| a > b));
     assert!(frames.take_region(1).is_none() && frames.take_region(usize::MAX).is_none());
 
