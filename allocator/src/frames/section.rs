@@ -8,7 +8,7 @@
 //! - **Bounded**: a partial block is in `room` for each order above 0 that it has room of.
 #![forbid(unsafe_code)]
 
-use core::hint;
+use core::{array, hint};
 
 use super::request::Shape;
 use crate::base::*;
@@ -31,8 +31,8 @@ pub(super) struct Section {
     counts: [u16; BLOCKS],
     /// For each block, which of its words are not zero.
     live_words: [u8; BLOCKS],
-    /// A set of blocks for each order from 1. A free puts its block in all of them, and a search
-    /// that fails takes it out.
+    /// A set of blocks for each order from 1. A free puts its block in each that its count allows,
+    /// and a search that fails takes it out.
     room: [u16; ORDERS - 1],
     partial: u16,
     pub(super) whole: u16,
@@ -137,26 +137,28 @@ impl Section {
     /// A bit for each order that a partial block may have room of.
     #[inline]
     pub(super) fn orders(&self) -> u16 {
-        let of = |block: usize| {
-            let sets = (0..).zip(self.room);
-            let listed = sets.fold(1, |all, (at, set)| all | (set >> block & 1) << (at + 1));
-            listed & Self::orders_within(self.counts[block])
-        };
-        descending(self.partial).fold(0, |all, block| all | of(block))
+        let sets = [ALL_BLOCKS].into_iter().chain(self.room).rev();
+        sets.fold(0, |orders, set| {
+            orders << 1 | u16::from(set & self.partial != 0)
+        })
     }
 
     /// The same for one block in which frames have just been freed.
     #[inline]
     pub(super) fn orders_after_free(&self, block: usize) -> u16 {
-        Self::orders_within(self.counts[block % BLOCKS] % BLOCK_FRAMES as u16)
-    }
-
-    /// A bit for each order that so many frames could be room of.
-    #[inline]
-    fn orders_within(count: u16) -> u16 {
+        let count = self.counts[block % BLOCKS] % BLOCK_FRAMES as u16;
         [1, 2, 4, 8]
             .into_iter()
             .fold(count, |bits, shift| bits | bits >> shift)
+    }
+
+    /// Puts `block` in the sets of `room` for runs of up to `most` frames, and in no others.
+    #[inline(always)]
+    fn bound(&mut self, block: usize, most: u16) {
+        self.room = array::from_fn(|set| {
+            let all = self.room[set] | 1 << block;
+            all ^ (1 << block) & u16::from((most as i16) < 2 << set).wrapping_neg()
+        });
     }
 
     /// Takes room for `shape` in the highest of the partial `blocks` that has it.
@@ -196,9 +198,7 @@ impl Section {
                 }
                 return Some(start);
             }
-            for (at, blocks) in self.room.iter_mut().enumerate() {
-                *blocks &= !(u16::from(at >= set) << block);
-            }
+            self.bound(block, 1 << set);
         }
         None
     }
@@ -295,7 +295,7 @@ impl Section {
             self.whole ^= 1 << block;
             self.partial |= 1 << block;
             self.reported &= self.whole;
-            self.room = self.room.map(|blocks| blocks | 1 << block);
+            self.bound(block, BLOCK_FRAMES as u16);
         }
     }
 
@@ -318,8 +318,8 @@ impl Section {
         self.live_words[block] |= 1 << (word % BLOCK_WORDS);
         self.partial |= 1 << block;
         self.words[word] |= bits;
-        self.room = self.room.map(|blocks| blocks | 1 << block);
         self.counts[block] += count;
+        self.bound(block, self.counts[block]);
         if usize::from(self.counts[block]) == BLOCK_FRAMES {
             self.partial ^= 1 << block;
             self.whole |= 1 << block;
