@@ -146,6 +146,36 @@ fn free_large_frames_are_reported_once_until_they_are_used_again() {
 }
 
 #[test]
+fn a_double_free_is_refused_while_its_frame_is_being_reported() {
+    let frames = SharedFrames::<Spin>::new(|| 0);
+    frames.init(map_of(&[0..64 * MIB])).unwrap();
+    let bytes = frames.report_free(|range| {
+        for count in [1, 100, 8192] {
+            // SAFETY: nothing touches these frames.
+            assert_eq!(
+                unsafe { frames.free(range.start, count) },
+                Err(FrameError::AlreadyFree)
+            );
+        }
+        frames.check().map_err(|_| Refused)
+    });
+    assert_eq!((bytes, frames.check()), (64 * MIB, Ok(())));
+}
+
+#[test]
+fn unaligned_ranges_that_were_reserved_come_back_whole() {
+    let mut map = map_of(&[0..64 * MIB]);
+    map.move_to(memory(map_bytes(64 * MIB, 21))).unwrap();
+    let before = map.stats();
+    let ranges = (1..=20).map(|at| at * MIB + 0x10..at * MIB + 0x2f00);
+    ranges.clone().for_each(|range| map.reserve(range).unwrap());
+    assert_eq!(map.stats().free_frames, before.free_frames - 60);
+    // SAFETY: nothing touches these frames.
+    unsafe { map.add_all(ranges) }.unwrap();
+    assert_eq!(map.stats(), before);
+}
+
+#[test]
 fn a_heap_grows_from_a_map_that_was_made_in_place_and_gives_all_back() {
     static FRAMES: SharedFrames<'static> = SharedFrames::new(|| 0);
     static HEAP: LockedHeap<Spin, NoAdvice, &SharedFrames<'static>> =
@@ -221,7 +251,7 @@ fn threads_never_hold_one_frame_nor_are_refused_one_that_is_free() {
             let far = (100 - 4 * round - cpu as u64) * GIB;
             // SAFETY: half a frame adds none.
             unsafe { frames.add(far..far + 2048) }.unwrap();
-            frames.reserve(far..far + 1).unwrap();
+            frames.reserve(far..far + 2048).unwrap();
             assert_eq!(frames.check(), Ok(()));
             rng.shuffle(&mut runs);
             for (address, count) in runs {

@@ -190,7 +190,7 @@ impl<'a> FrameMap<'a> {
     #[inline(never)]
     fn free_across(&mut self, slot: usize, frames: Range<u64>) -> Result<(), FrameError> {
         let mut parts = pieces(frames.clone()).zip(&self.sections[slot..]);
-        if parts.any(|((_, piece), section)| section.last_free(piece).is_some()) {
+        if parts.any(|((_, piece), section)| !section.is_used(piece)) {
             return Err(FrameError::AlreadyFree);
         }
         drop(parts);

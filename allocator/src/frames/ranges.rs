@@ -209,21 +209,22 @@ impl FrameMap<'_> {
         });
     }
 
-    /// Takes each frame that `range` touches out of the map, until it is added again. Those that the
+    /// Takes each frame that `range` touches out of the map, until that range is added again. Those that the
     /// map does not have are passed over.
     ///
     /// # Errors
     /// [`InUse`](FrameError::InUse), or [`MapFull`](FrameError::MapFull) if this would cut a range in
     /// two and there is no room for another.
     pub fn reserve(&mut self, range: Range<u64>) -> Result<(), FrameError> {
-        let Range { start, end } = widened(&range);
+        let (Range { start, end }, touched) = (range.clone(), widened(&range));
         let extents = &self.table.extents;
         let met = extents.partition_point(|it| it.end <= start)
             ..extents.partition_point(|it| it.start < end);
         if range.is_empty() || met.is_empty() {
             return Ok(());
         }
-        let part = |it: &Extent| frames_within(it.start.max(start)..it.end.min(end));
+        let part =
+            |it: &Extent| frames_within(it.start.max(touched.start)..it.end.min(touched.end));
         let is_in_use = |it: &Extent| self.first_used(part(it), false).is_some();
         if extents[met.clone()].iter().any(is_in_use) {
             return Err(FrameError::InUse);

@@ -24,12 +24,15 @@ impl FrameMap<'_> {
         let frame =
             |block| self.table.numbers[slot] * SECTION + u64::from(block) * BLOCK_FRAMES as u64;
         let frames = frame(first)..frame(end);
-        self.take(frames.clone());
+        self.change(frames.clone(), |section, piece| {
+            section.take(piece.clone());
+            section.reported |= blocks_of(&piece);
+        });
         Some(frames)
     }
 }
 
-/// `with_map` runs each step. The map is not needed during a report, whose frames count as allocated.
+/// `with_map` runs each step. The map is not needed during a report, whose frames can't be taken.
 pub(super) fn report_free<'a>(
     mut with_map: impl FnMut(&mut dyn FnMut(&mut FrameMap<'a>)),
     mut report: impl FnMut(Range<u64>) -> Result<(), Refused>,

@@ -4,7 +4,7 @@
 //!
 //! # Invariants
 //! - **Counted**: each block's count, its live words, and its bits in `whole` and `partial` are
-//!   those of its words. Only a whole block is `reported`.
+//!   those of its words. No partial block is `reported`.
 //! - **Bounded**: a partial block is in `room` for each order above 0 that it has room of.
 #![forbid(unsafe_code)]
 
@@ -36,7 +36,8 @@ pub(super) struct Section {
     room: [u16; ORDERS - 1],
     partial: u16,
     pub(super) whole: u16,
-    /// The blocks that the host has been told are free.
+    /// The blocks that the host has been told are free. One that it is being told of has no free
+    /// frame meanwhile, but none of its frames can be freed.
     pub(super) reported: u16,
     pub(super) listing: Listing,
 }
@@ -286,7 +287,7 @@ impl Section {
         self.words[BLOCK_WORDS * block..][..BLOCK_WORDS].fill(like.words[0]);
         (self.counts[block], self.live_words[block]) = (like.counts[0], like.live_words[0]);
         self.whole ^= 1 << block;
-        self.reported &= self.whole;
+        self.reported &= !(1 << block);
     }
 
     /// Makes a block partial, if it is whole, for frames to be taken from it.
@@ -294,7 +295,7 @@ impl Section {
         if usize::from(self.counts[block]) == BLOCK_FRAMES {
             self.whole ^= 1 << block;
             self.partial |= 1 << block;
-            self.reported &= self.whole;
+            self.reported &= !(1 << block);
             self.bound(block, BLOCK_FRAMES as u16);
         }
     }
@@ -333,7 +334,8 @@ impl Section {
             return self.try_give_words(start..start + len);
         }
         let (word, bits) = (start / 64 % WORDS, ones(len) << (start % 64));
-        let is_used = self.words[word] & bits == 0;
+        let is_used =
+            self.words[word] & bits | u64::from(self.reported >> (word / BLOCK_WORDS) & 1) == 0;
         if is_used {
             self.give_bits(word, bits, len as u16);
         }
@@ -342,11 +344,16 @@ impl Section {
 
     #[inline(never)]
     fn try_give_words(&mut self, frames: Range<usize>) -> bool {
-        let is_used = self.last_free(frames.clone()).is_none();
+        let is_used = self.is_used(frames.clone());
         if is_used {
             self.give(frames);
         }
         is_used
+    }
+
+    /// Whether all of `frames` have an owner who could free them. There is at least one.
+    pub(super) fn is_used(&self, frames: Range<usize>) -> bool {
+        blocks_of(&frames) & self.reported == 0 && self.last_free(frames).is_none()
     }
 
     /// The lowest of `frames` that is in use. There is at least one frame.
@@ -380,7 +387,7 @@ impl Section {
             let is_counted = (usize::from(self.counts[block]), self.live_words[block])
                 == (count, live)
                 && (has(self.partial), has(self.whole)) == (is_partial, count == BLOCK_FRAMES)
-                && !has(self.reported & !self.whole);
+                && !has(self.reported & self.partial);
             if !is_counted {
                 return Some("Counted");
             }

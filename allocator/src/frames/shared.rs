@@ -267,7 +267,7 @@ impl<'a, R: RawMutex> SharedFrames<'a, R> {
     }
 
     /// [`FrameMap::report_free`]. No lock is held during a report, and its frames, which are at most
-    /// 32 MiB, count as allocated.
+    /// 32 MiB, can't be allocated.
     pub fn report_free(&self, report: impl FnMut(Range<u64>) -> Result<(), Refused>) -> u64 {
         report_free(|step| self.with_all(step), report)
     }

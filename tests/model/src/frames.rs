@@ -224,17 +224,17 @@ impl<C: FnMut(u64) -> u64> Trial<'_, C> {
             .end
             .checked_next_multiple_of(FRAME)
             .unwrap_or(u64::MAX);
-        let range = start / FRAME * FRAME..end;
+        let touched = start / FRAME * FRAME..end;
         let is_used = !self
             .added
             .units(FRAME)
             .less(&self.free)
-            .within(&range)
+            .within(&touched)
             .is_empty();
         assert_eq!(outcome == Err(FrameError::InUse), is_used);
         outcome?;
         self.added.remove(&range);
-        self.free.remove(&range);
+        self.free.remove(&touched);
         Ok(())
     }
 
