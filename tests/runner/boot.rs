@@ -59,6 +59,16 @@ fn a_hang_times_out_and_is_found_on_each_cpu() {
 }
 
 #[test]
+fn a_hang_in_a_handler_is_traced_to_the_instruction_that_faulted() {
+    let run = stunt("hang-in-handler").arg("--timeout=3").exits(1);
+    run.says(&[
+        "mishaps::hang",
+        &line_of("mishaps.rs", "mov byte ptr"),
+        "stunts::main",
+    ]);
+}
+
+#[test]
 fn raw_lets_every_control_through() {
     let output = stunt("log").arg("--raw").output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();

@@ -231,6 +231,34 @@ fn a_kernel_that_writes_only_to_vga_has_its_screen_shown() {
 }
 
 #[test]
+fn no_reset_or_panic_passes_for_an_exit_with_0() {
+    let pc = |code: &[u8], qemu: &str, status| {
+        boot(
+            &disk(code),
+            &["--success-exit-code=0", "--qemu-args", qemu],
+            status,
+        )
+    };
+    // `mov dx, 0x505; mov al, 1; out dx, al; jmp $`
+    pc(b"\xba\x05\x05\xb0\x01\xee\xeb\xfe", "-device pvpanic", 1).says(&["panicked"]);
+    // A PC may end by asking its keyboard controller for a reset, but not by `lidt` and `ud2`.
+    pc(b"\xb0\xfe\xe6\x64\xeb\xfe", "-d guest_errors", 0);
+    let fault = b"\x0f\x01\x1e\x00\x7d\x0f\x20\xc0\x40\x0f\x22\xc0\x0f\x0b";
+    pc(fault, "-d guest_errors", 1).says(&["after a triple fault"]);
+
+    // It writes SYSRESETREQ.
+    let cortex = words(&[
+        0x2000_1000,
+        9,
+        0x4902_4801,
+        0xe7fe_6001,
+        0xe000_ed0c,
+        0x05fa_0004,
+    ]);
+    boot(&elf(32, ARM, [0; 2], 9, &cortex), &[], 1).says(&["the machine reset"]);
+}
+
+#[test]
 fn a_test_kernel_is_known_under_any_name_with_its_symbols_gone() {
     let mut file = fs::read(kernel("failing-tests")).unwrap();
     // The offset and the count of its sections, and the one that holds their names.

@@ -40,6 +40,7 @@ fn a_script_may_name_the_kernel_again_and_ask_for_the_debug_console() {
     for (words, output) in [
         ("os.img -drive format=raw,file=./os.img", "#\n"),
         ("os -kernel os -serial mon:stdio -no-shutdown", "#\n"),
+        ("-nographic os -append --verbose", "#\n"),
         #[cfg(unix)]
         ("os.img -debugcon stdio --timeout 60", "!#\n"),
     ] {

@@ -106,6 +106,10 @@ fn gather_qemus(words: &[OsString]) -> Vec<OsString> {
         name.starts_with(|c: char| c.is_ascii_alphabetic() && c != 'Z')
             && !["q", "h"].contains(&name)
     };
+    let is_switch = |option: &str| {
+        let switches = "-nographic -nodefaults -enable-kvm -semihosting -snapshot -usb -s -S";
+        option.starts_with("-no-") || switches.split(' ').any(|it| it == option)
+    };
     let mut commands = words.iter().skip(1).filter_map(|word| word.to_str());
     if commands.find(|word| Command::has_subcommand(word)) != Some("boot") {
         return words.into();
@@ -120,7 +124,10 @@ fn gather_qemus(words: &[OsString]) -> Vec<OsString> {
         gathered.push(match word.to_str().filter(is_qemus).filter(|_| !is_value) {
             None => word.clone(),
             Some(option) => {
-                let value = rest.next_if(|next| !next.as_encoded_bytes().starts_with(b"-"));
+                let value = rest.next_if(|next| {
+                    let is_option = next.as_encoded_bytes().starts_with(b"-");
+                    option == "-append" || !(is_option || is_switch(option))
+                });
                 let value = value.map(|value| value.to_string_lossy());
                 // No argument of a program holds the zero byte, which alone can't be quoted.
                 let both = shlex::try_join([option].into_iter().chain(value.as_deref()));

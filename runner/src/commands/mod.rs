@@ -43,8 +43,8 @@ pub(crate) fn run(
             launch,
         } => {
             ensure!(
-                !(launch.sample && machine.gdb),
-                "--sample and --gdb both stop the machine, so they can't be used together"
+                !(launch.sample && (machine.gdb || launch.sets(&["-S"]))),
+                "--sample and a debugger both stop the machine, so they can't be used together"
             );
             let mut guest = load(machine, &file, launch)?;
             if guest.kernel.has_tests || arguments.libtest.list {

@@ -42,6 +42,13 @@ pub(super) fn build(machine: &Machine, package: &str, binary: &str) -> Result<Gu
 pub(super) fn load(machine: &Machine, file: &Path, launch: Launch) -> Result<Guest> {
     let machine = machine.with(&launch);
     let mut kernel = Kernel::load(file, &machine, &launch)?;
+    if let [first, ..] = launch.values(&["-serial"])[..]
+        && !["stdio", "mon:stdio", "none", "null"].contains(&first)
+    {
+        console::warning(&format!(
+            "the first serial port is the runner's, so `-serial {first}` is the second"
+        ));
+    }
     let qemu = setup::qemu(machine.board)?;
     kernel.image.find_loaders(&qemu, &launch)?;
     Ok(Guest {

@@ -100,9 +100,7 @@ impl Guest {
     ) -> Result<Verdict> {
         let (machine, launch, kernel) = (&self.machine, &self.launch, &*self.kernel);
         let is_pc = kernel.image.is_for_pc();
-        // QEMU has one log.
-        let has_own_log = launch.sets(&["-d", "-D"]);
-        let resets = (self.passed_status() == 0 && is_pc && !has_own_log).then(ResetLog::new);
+        let resets = (self.passed_status() == 0 && is_pc).then(|| ResetLog::new(launch));
         let resets = resets.transpose()?;
 
         let command_line = launch.command_line(words);
@@ -110,9 +108,9 @@ impl Guest {
         let mut arguments: Vec<OsString> = Vec::new();
         arguments.extend(machine.qemu_arguments(launch).into_iter().map(Into::into));
         arguments.extend(of_image);
-        arguments.extend(resets.iter().flat_map(ResetLog::qemu_arguments));
         let users = launch.qemu_arguments(kernel.path());
         arguments.extend(users.into_iter().map(Into::into));
+        arguments.extend(resets.iter().flat_map(ResetLog::qemu_arguments));
 
         let waits = machine.gdb || launch.sets(&["-S"]);
         let plan = Plan {
@@ -172,10 +170,7 @@ impl Guest {
         let mut evidence = reception.finish(splitter.tampering());
         let samples = sight.samples.take();
         let sampled = samples.map(|samples| listener(Event::Samples(samples, symbols)));
-        evidence.triple_faulted = match resets {
-            Some(log) => log.has_triple_fault(),
-            None => is_pc && self.passed_status() == 0 && sight.was_reset,
-        };
+        evidence.triple_faulted = resets.is_some_and(|log| log.has_triple_fault());
         evidence.sight = sight;
         let verdict = match exit {
             Some((status, stderr)) => evidence.after_exit(self, symbols, status, &stderr)?,

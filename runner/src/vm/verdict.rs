@@ -147,10 +147,17 @@ impl Evidence {
         let description = match (status.code(), self.passed) {
             (None, _) => format!("QEMU was killed ({status}){complaints}"),
             // It catches the signals that it can, and then exits as if all were well.
-            _ if complaints.contains("terminating on signal") => {
+            _ if ["terminating on signal", "Terminated via GDB"]
+                .iter()
+                .any(|it| complaints.contains(it)) =>
+            {
                 format!("QEMU was killed:{complaints}")
             }
             (_, Some(false)) => "the kernel reported a failure".into(),
+            _ if self.sight.has_panicked => "the kernel told QEMU that it has panicked".into(),
+            (_, None) if self.sight.was_reset && !kernel.image.is_for_pc() => {
+                "the machine reset before the kernel gave a verdict".into()
+            }
             _ if self.triple_faulted => "the machine reset after a triple fault".into(),
             // This is QEMU's own status for an error, whatever the kernel means by it.
             (Some(1), _) if !self.guest_ran && !complaints.is_empty() => {
@@ -167,6 +174,9 @@ impl Evidence {
             }
             (Some(0), _) => {
                 let (what, why) = match (self.sight.was_reset, self.sight.was_turned_off) {
+                    (true, _) if !self.guest_ran && symbols.offset.get().is_none() => {
+                        ("reset", ": its loader gave up, or there was a triple fault")
+                    }
                     (true, _) => ("reset", ": most likely a triple fault"),
                     (_, true) => ("turned off", ""),
                     _ => ("reset or turned off", ""),

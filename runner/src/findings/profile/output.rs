@@ -111,6 +111,13 @@ impl Profile {
         {
             console.line(&format!("  {why}."));
         }
+        if matches!(self.source, Source::Monitor { .. }) {
+            return console.line(&format!(
+                "  Left out: {} outside the kernel's code, and {} for want of room.\n",
+                self.total(|cpu| cpu.unknown_code),
+                self.total(|cpu| cpu.lost_buffer_full),
+            ));
+        }
         console.line(&format!(
             "  Received {}: {} kept, {} lost to a full ring, {} lost to a full event buffer, \
              {} in no known code.\n",

@@ -51,6 +51,7 @@ pub(super) enum Task {
 pub(super) struct Sight {
     pub(super) was_reset: bool,
     pub(super) was_turned_off: bool,
+    pub(super) has_panicked: bool,
     /// How far the loader moved the kernel.
     pub(super) offset: Option<u64>,
     /// After a hang or a reset, each CPU and its stack, innermost first.
@@ -161,10 +162,11 @@ fn watch(mut qmp: Qmp, plan: Plan) -> Sight {
     let mut sight = Sight {
         was_reset: end == End::Reset,
         was_turned_off: end == End::TurnedOff,
+        has_panicked: end == End::Panicked,
         samples: (plan.task == Task::Sample).then_some(samples),
         ..Sight::default()
     };
-    if matches!(end, End::Reset | End::TimeIsUp) {
+    if matches!(end, End::Reset | End::Panicked | End::TimeIsUp) {
         for cpu in look(&mut qmp, &mut walker) {
             let stack = walker.walk(&mut Memory::new(&mut qmp, &cpu));
             sight.cpus.push((cpu, stack));

@@ -17,6 +17,8 @@ pub(super) enum Message {
 pub(super) enum End {
     Reset,
     TurnedOff,
+    /// The guest has said so through a device, such as pvpanic.
+    Panicked,
     /// The runner has waited long enough.
     TimeIsUp,
     QemuIsGone,
@@ -36,6 +38,9 @@ pub(super) fn listen(from_qemu: impl Read + Send + 'static, messages: Sender<Mes
             let message = match (line["event"].as_str(), line["data"]["reason"].as_str()) {
                 (Some("SHUTDOWN"), Some("guest-reset")) => Message::End(End::Reset),
                 (Some("SHUTDOWN"), _) => Message::End(End::TurnedOff),
+                (Some("GUEST_PANICKED"), _) if line["data"]["action"] != "run" => {
+                    Message::End(End::Panicked)
+                }
                 (Some(_), _) => continue,
                 (None, _) => Message::Line(line),
             };

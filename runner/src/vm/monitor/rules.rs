@@ -105,6 +105,10 @@ impl Rules {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn at(&self, address: u64) -> Option<Rule> {
         let (_, &(end, rule)) = self.0.range(..=address).next_back()?;
         (address < end).then_some(rule)

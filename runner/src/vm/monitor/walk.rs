@@ -12,6 +12,8 @@ use super::rules::{Rule, Rules};
 use crate::wire::Program;
 
 const MAX_FRAMES: usize = 64;
+/// The most that an interrupt's entry in assembly is taken to push.
+const MAX_STUB_WORDS: u64 = 32;
 /// Memory is read in aligned blocks of this size, none of which spans two pages.
 const BLOCK_BYTES: u64 = 256;
 /// So many bytes of code are the same in the file and the machine only if they are the same code.
@@ -141,6 +143,23 @@ impl Walker {
             let rules = self.rules.entry(cpu.word_bytes).or_insert_with(parse);
             rules.at(address.wrapping_sub(self.offset.unwrap_or(0)))
         });
+        // Among functions that have rules, one that has none may be an interrupt's entry. Then the
+        // CPU's record comes before any frame record, and is returned as if it were a call.
+        let has_rules = self
+            .rules
+            .get(&cpu.word_bytes)
+            .is_some_and(|it| !it.is_empty());
+        if described.is_none() && has_rules && self.is_code(address) {
+            let places = (0..MAX_STUB_WORDS).map(|at| frame.sp.wrapping_add(8 * at));
+            let mut places = places.take_while(|&place| place != frame.fp);
+            if let Some(place) = places.find(|&it| x86_64_record(it, frame, memory).is_some()) {
+                return Some(Frame {
+                    pc: memory.word(place, 0)?,
+                    sp: place.wrapping_add(8),
+                    ..frame
+                });
+            }
+        }
         // Outside the code, a call through a bad pointer is the likeliest way to have come.
         let just_called = (is_interrupted && !self.is_code(address)).then(|| Rule {
             is_from_fp: false,
@@ -186,18 +205,35 @@ fn interrupted(caller: Frame, memory: &mut Memory<'_>) -> Option<Frame> {
             ..caller
         });
     }
-    // On x86_64: perhaps an error code, and then RIP, CS, RFLAGS, RSP and SS, which end at a
-    // multiple of 16. The first of these has been taken for a return address.
+    // The CPU's first word has been taken for a return address, unless an error code has. A handler
+    // that has one pushes a word more, which its call frame information leaves out.
+    let places: &[i64] = if caller.sp.is_multiple_of(16) {
+        &[-1, 1]
+    } else {
+        &[0]
+    };
+    let mut places = places
+        .iter()
+        .map(|at| caller.sp.wrapping_add_signed(8 * at));
+    places.find_map(|place| x86_64_record(place, caller, memory))
+}
+
+/// What an x86_64 CPU was running, if it has pushed RIP, CS, RFLAGS, RSP and SS at `address`.
+fn x86_64_record(address: u64, handler: Frame, memory: &mut Memory<'_>) -> Option<Frame> {
     let code_segment = memory.cpu.register("RIP").and(memory.cpu.register("CS"))?;
-    let rip_at = if caller.sp.is_multiple_of(16) { -1 } else { 0 };
-    let mut word = |index: i64| memory.word(caller.sp, rip_at + index);
+    let mut word = |index| memory.word(address, index);
     let has_fixed_bits = |flags: u64| flags & !0x3f_7fd5 == 2;
-    if word(1)? != code_segment || !has_fixed_bits(word(2)?) || word(4)? > 0xffff {
+    // The record ends at a multiple of 16.
+    if address % 16 != 8
+        || word(1)? != code_segment
+        || !has_fixed_bits(word(2)?)
+        || word(4)? > 0xffff
+    {
         return None;
     }
     Some(Frame {
         pc: word(0)?,
         sp: word(3)?,
-        ..caller
+        ..handler
     })
 }

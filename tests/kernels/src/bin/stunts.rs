@@ -8,7 +8,7 @@ use core::fmt;
 use core::hint::black_box;
 
 use runheap_arch::Boot;
-use runheap_arch::x86_64::tasks::Stack;
+use runheap_arch::x86_64::{interrupts, tasks::Stack};
 use runheap_test_kernels::mishaps;
 use x86_64::instructions::port::Port;
 
@@ -82,6 +82,13 @@ fn main(mut boot: Boot) {
         "hang" => {
             defmt::info!("hanging");
             mishaps::hang();
+        }
+        "hang-in-handler" => {
+            let _handler = interrupts::on_page_fault(|_| {
+                mishaps::hang();
+                true
+            });
+            mishaps::write_to(0);
         }
         "triple-fault" => mishaps::triple_fault(),
         "report-failure" => runheap_guest::exit(false),
