@@ -24,6 +24,7 @@ fn with_no_command_every_scene_runs_and_json_is_alone_on_standard_output() {
 
     let saved = run.json();
     assert_eq!((&saved["format"], &saved["ok"]), (&json!(1), &json!(true)));
+    assert_eq!(saved["scenes"]["smp"]["online_cpus"], 2);
     let (workloads, versus) = (&saved["scenes"]["workloads"], &saved["scenes"]["versus"]);
     for rows in [&workloads["workloads"], &versus["workloads"]] {
         assert_eq!(
@@ -61,6 +62,15 @@ fn one_scene_runs_alone_on_a_machine_of_another_shape() {
     run.says(&["3 CPUs, 16 MiB"])
         .prints(&["INFO", "main.rs:", "serde_json", "correct", "A heap"]);
     assert!(!run.stderr.contains("versus"));
+}
+
+#[test]
+fn the_demo_has_one_cpu_if_it_is_told_so() {
+    for option in ["--cpus=1", "--max-cpus=1"] {
+        runheap(&["demo", "pools", option])
+            .exits(0)
+            .says(&["1 CPU,"]);
+    }
 }
 
 #[test]

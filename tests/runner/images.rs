@@ -8,6 +8,7 @@ pub(crate) const I386: u16 = 3;
 const X86_64: u16 = 62;
 pub(crate) const ARM: u16 = 40;
 const RISCV: u16 = 243;
+const AARCH64: u16 = 183;
 const MULTIBOOT: [u32; 3] = [0x1bad_b002, 0, 0x1bad_b002_u32.wrapping_neg()];
 
 /// `mov edx, 0x3f8; mov al, '#'; out dx, al; mov al, 0x10; out 0xf4, al`
@@ -287,6 +288,32 @@ fn firmware_boots_on_the_board_that_its_file_asks_for() {
         let is_unknown = run.stderr.contains("verdict can't be known");
         assert_eq!(is_unknown, address == 0x8020_0000);
         boot(&file, &["--board", "x86_64"], 2).says(&["built for the board riscv64"]);
+    }
+    let run = boot(&image(0x0400_006f, b"RSC\x05", &riscv), &[], 0);
+    run.prints(&["OpenSBI", "#"]);
+}
+
+/// Linux's `Image`, whose first instruction jumps over the header.
+fn image(jump: u32, magic: &[u8; 4], code: &[u8]) -> Vec<u8> {
+    let start = words(&[jump, 0, 0x20_0000, 0, 4096]);
+    sparse(4096, &[(0, &start), (56, magic), (64, code)])
+}
+
+#[test]
+fn an_aarch64_kernel_boots_as_an_elf_file_or_an_image() {
+    // Writes '#' to the UART, and makes PSCI's call to turn the machine off.
+    let print = words(&[0xd2a1_2001, 0x5280_0462, 0x3900_0022]);
+    let code = [print, words(&[0xd2b0_8000, 0xf280_0100, 0xd400_0002])].concat();
+    let plain = image(0x1400_0010, b"ARM\x64", &code);
+    // One that is a UEFI program too starts with "MZ", which is a harmless instruction.
+    let with_stub = [&words(&[0xfa40_5a4d, 0x1400_000f]), &plain[8..]].concat();
+    let at = |address| elf(64, AARCH64, [address; 2], 0, &code);
+    for file in [at(0x4008_0000), at(0), plain, with_stub] {
+        boot(&file, &[], 0).says(&["aarch64"]).prints(&["#"]);
+        boot(&file, &["--board", "riscv64"], 2).says(&["built for the board aarch64"]);
+    }
+    for address in [0x1000_0000, 0x8000_0000, 0xffff_0000_4008_0000] {
+        boot(&at(address), &[], 2).says(&["has RAM from 0x40000000 to 0x60000000"]);
     }
 }
 

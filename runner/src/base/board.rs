@@ -40,7 +40,7 @@ impl Board {
 }
 
 /// The first is the default.
-pub(crate) const BOARDS: &[Board] = &[X86_64, CORTEX_M3, CORTEX_M0, RISCV64];
+pub(crate) const BOARDS: &[Board] = &[X86_64, CORTEX_M3, CORTEX_M0, RISCV64, AARCH64];
 
 const X86_64: Board = Board {
     name: "x86_64",
@@ -117,4 +117,17 @@ const RISCV64: Board = Board {
     ram: &[],
     has_compare_and_swap: true,
     passed_status: 0,
+};
+
+const AARCH64: Board = Board {
+    name: "aarch64",
+    target: "aarch64-unknown-none",
+    architectures: &[Architecture::Aarch64],
+    qemu: "qemu-system-aarch64",
+    // The machine's own choice of CPU has 32 bits.
+    qemu_arguments: &["-machine", "virt", "-cpu", "cortex-a72", "-semihosting"],
+    apt_package: "qemu-system-arm",
+    dnf_package: "qemu-system-aarch64-core",
+    pacman_package: "qemu-system-aarch64",
+    ..RISCV64
 };

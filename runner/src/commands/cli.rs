@@ -151,7 +151,7 @@ pub(crate) enum Command {
     Test(TestArguments),
     /// Boot any kernel, or run its tests if it has some; the form for cargo's `runner` setting
     Boot {
-        /// An ELF file (PVH, Multiboot, Cortex-M or RISC-V), an .efi file, or a disk or CD image
+        /// An ELF file (PVH, Multiboot, Arm or RISC-V), an Image, an .efi file, or a disk or CD image
         file: PathBuf,
         #[command(flatten)]
         arguments: TestArguments,

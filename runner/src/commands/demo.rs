@@ -17,6 +17,7 @@ pub(super) fn run(
     console: Console,
     results: &mut Results,
 ) -> Result<()> {
+    let machine = &machine.preferring_two_cpus();
     let scenes = choose(named, machine.board, results)?;
     let guest = build(machine, "runheap-demo", demo::binary(machine.board))?;
     play(&guest, &scenes, console, results)?;

@@ -5,12 +5,15 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, value_parser};
+use object::Architecture;
 
 use super::launch::Launch;
 use crate::base::board::{BOARDS, Board};
 use crate::base::units::size;
 
 const GDB_ADDRESS: &str = "127.0.0.1:1234";
+/// The most that Arm's `virt` can have with its default interrupt controller.
+const GIC_V2_CPUS: u8 = 8;
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = Machine::HEADING)]
@@ -19,10 +22,10 @@ pub(crate) struct Machine {
     #[arg(long, global = true, default_value = BOARDS[0].name, value_parser = board_parser())]
     pub(crate) board: &'static Board,
 
-    /// The CPUs that are present
-    #[arg(long, global = true, value_name = "N", default_value_t = 1)]
+    /// The CPUs that are present [default: 1, and 2 for the demo]
+    #[arg(long, global = true, value_name = "N")]
     #[arg(value_parser = value_parser!(u8).range(1..))]
-    cpus: u8,
+    cpus: Option<u8>,
 
     /// The CPUs that the firmware lists as possible [default: as many as --cpus]
     #[arg(long, global = true, value_name = "N")]
@@ -82,7 +85,7 @@ impl Machine {
 
     /// Refuses options that are wrong together.
     pub(crate) fn check(&self) -> Result<()> {
-        let (cpus, most) = (self.cpus, self.max_cpus());
+        let (cpus, most) = (self.cpus(), self.max_cpus());
         ensure!(most >= cpus, "--max-cpus {most} is less than --cpus {cpus}");
         let (board, fixed) = (self.board.name, self.board.default_memory_bytes);
         ensure!(
@@ -99,6 +102,15 @@ impl Machine {
         Ok(())
     }
 
+    /// This machine, with a second CPU if it can have one and the user has named no number.
+    pub(crate) fn preferring_two_cpus(&self) -> Self {
+        let has_room = !self.board.is_microcontroller && self.max_cpus != Some(1);
+        Self {
+            cpus: self.cpus.or(has_room.then_some(2)),
+            ..self.clone()
+        }
+    }
+
     /// This machine, with what the user's own arguments for QEMU change.
     pub(crate) fn with(&self, launch: &Launch) -> Self {
         let mut machine = self.clone();
@@ -106,7 +118,7 @@ impl Machine {
         let topology = ["sockets", "dies", "clusters", "cores", "threads"].map(count);
         let product = topology.into_iter().flatten().reduce(u8::saturating_mul);
         let cpus = count("cpus").or(count("maxcpus")).or(product);
-        machine.cpus = cpus.unwrap_or(self.cpus);
+        machine.cpus = cpus.or(self.cpus);
 
         let memory = launch.setting(&["-m"], "size", "size").and_then(|text| {
             // QEMU takes fractions too.
@@ -135,8 +147,12 @@ impl Machine {
         }
     }
 
+    fn cpus(&self) -> u8 {
+        self.cpus.unwrap_or(1)
+    }
+
     fn max_cpus(&self) -> u8 {
-        self.max_cpus.unwrap_or(self.cpus)
+        self.max_cpus.unwrap_or(self.cpus())
     }
 
     pub(crate) fn memory_bytes(&self) -> u64 {
@@ -166,7 +182,14 @@ impl Machine {
             add("-accel", self.accel.name().into());
         }
         if !launch.sets(&["-smp"]) {
-            add("-smp", format!("{},maxcpus={}", self.cpus, self.max_cpus()));
+            add(
+                "-smp",
+                format!("{},maxcpus={}", self.cpus(), self.max_cpus()),
+            );
+        }
+        let is_arm = self.board.architectures.contains(&Architecture::Aarch64);
+        if is_arm && self.max_cpus().max(self.cpus()) > GIC_V2_CPUS && launch.machine().is_none() {
+            add("-machine", "gic-version=3".into());
         }
         if !self.board.is_microcontroller {
             add("-m", format!("{}K", self.memory_bytes() >> 10));
@@ -189,11 +212,11 @@ impl Machine {
     }
 
     pub(crate) fn summary(&self) -> String {
-        let plural = if self.cpus == 1 { "" } else { "s" };
+        let plural = if self.cpus() == 1 { "" } else { "s" };
         let (board, accel) = (self.board.name, self.accelerators());
         format!(
             "{board}, {} CPU{plural}, {}, {accel}",
-            self.cpus,
+            self.cpus(),
             size(self.memory_bytes())
         )
     }

@@ -1,4 +1,4 @@
-//! What kind of PC kernel a file is, or why it is none.
+//! What kind of kernel a file is, or why it is none.
 
 use anyhow::{Context, Result, bail, ensure};
 use memchr::memmem;
@@ -20,6 +20,8 @@ pub(super) enum Format {
     Multiboot2,
     /// A kernel that follows Linux's boot protocol.
     BzImage,
+    /// A flat kernel with the header of Linux's `Image`, for AArch64 or RISC-V.
+    Image,
     Efi,
     Disk {
         needs_uefi: bool,
@@ -87,6 +89,15 @@ fn refuse_for_other_loaders(elf: &Elf<'_>, bytes: &[u8]) -> Result<()> {
          [package.metadata.bootimage]\n    run-command = [\"runheap\", \"boot\", \"{{}}\"]\n"
     );
     Ok(())
+}
+
+/// The architecture of an `Image`. One that is also a UEFI program starts as those do.
+pub(super) fn image_architecture(bytes: &[u8]) -> Option<Architecture> {
+    match bytes.get(56..60)? {
+        b"ARM\x64" => Some(Architecture::Aarch64),
+        b"RSC\x05" => Some(Architecture::Riscv64),
+        _ => None,
+    }
 }
 
 pub(super) fn of_other(bytes: &[u8]) -> Result<Found> {

@@ -38,6 +38,9 @@ const RISCV_RAM: u64 = 0x8000_0000;
 const RISCV_PAYLOAD: u64 = 0x8020_0000;
 /// Where the code of a kernel that logs by defmt is. Only its entry is in RAM.
 const RISCV_FLASH: u64 = 0x2000_0000;
+/// The AArch64 board has flash from 0, then devices, and then RAM.
+const ARM_FLASH_END: u64 = 0x800_0000;
+const ARM_RAM: u64 = 0x4000_0000;
 
 /// Holding one proves that the file is of a kind that some board can boot.
 pub(crate) struct Image {
@@ -79,6 +82,9 @@ impl Image {
             image.span = elf.span();
             let found = image.is_for_pc().then(|| format::of_elf(&elf, &bytes));
             found.unwrap_or(Ok((Format::Elf, None)))?
+        } else if let Some(architecture) = format::image_architecture(&bytes) {
+            image.architecture = architecture;
+            (Format::Image, None)
         } else {
             format::of_other(&bytes)?
         };
@@ -98,6 +104,10 @@ impl Image {
         Ok(())
     }
 
+    fn is_image(&self) -> bool {
+        matches!(self.format, Format::Image)
+    }
+
     fn is_efi(&self) -> bool {
         matches!(self.format, Format::Efi)
     }
@@ -110,7 +120,7 @@ impl Image {
     }
 
     pub(crate) fn runs_on_opensbi(&self) -> bool {
-        self.is_for_riscv() && self.span.start == RISCV_PAYLOAD
+        self.is_for_riscv() && (self.is_image() || self.span.start == RISCV_PAYLOAD)
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -180,7 +190,19 @@ impl Image {
                 size(end),
                 size(machine.memory_bytes())
             );
-        } else if !launch.sets(&["-bios", "-pflash", "-drive", "-machine", "-M"]) {
+        } else if self.architecture == Architecture::Aarch64 {
+            let ram_end = ARM_RAM.saturating_add(machine.memory_bytes());
+            // QEMU chooses the place of an `Image`, whose span is empty.
+            let fits = end <= ram_end && !(ARM_FLASH_END..ARM_RAM).contains(&start);
+            ensure!(
+                fits || !matches!(launch.machine(), None | Some("virt")),
+                "it is loaded from {start:#x} to {end:#x}, and the board {} has RAM from \
+                 {ARM_RAM:#x} to {ram_end:#x}: link it there, raise --memory, or boot its Image",
+                board.name
+            );
+        } else if !self.is_image()
+            && !launch.sets(&["-bios", "-pflash", "-drive", "-machine", "-M"])
+        {
             let starts: &[u64] = if self.is_for_riscv() {
                 &[RISCV_RAM, RISCV_PAYLOAD, RISCV_FLASH]
             } else {
@@ -226,7 +248,7 @@ impl Image {
             add("-semihosting-config", words);
         }
         // Bootloaders set video modes, and kernels made for them write to the screen.
-        if !matches!(self.format, Format::Elf) && launch.has_pci() {
+        if !matches!(self.format, Format::Elf | Format::Image) && launch.has_pci() {
             add("-vga", "std".into());
         }
         for Flash { file, format } in &self.ovmf {

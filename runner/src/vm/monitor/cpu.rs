@@ -41,6 +41,13 @@ const RISCV: Architecture = Architecture {
     record_at: -2,
 };
 
+const AARCH64: Architecture = Architecture {
+    names: ["PC", "SP", "X29"],
+    link_name: Some("X30"),
+    dwarf: [31, 29, 30],
+    record_at: 0,
+};
+
 /// The registers that place one call on the stack.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Frame {
@@ -76,7 +83,7 @@ impl Cpu {
         };
         let values: HashMap<String, u64> = pairs().filter_map(value).collect();
 
-        let mut known = [&X86_64, &I386, &THUMB, &RISCV].into_iter();
+        let mut known = [&X86_64, &I386, &THUMB, &RISCV, &AARCH64].into_iter();
         let architecture = known.find(|it| values.contains_key(it.names[0]))?;
         let (_, pc_digits) = pairs().find(|pair| pair.0 == architecture.names[0])?;
         let [pc, sp, fp] = architecture.names.map(|name| values.get(name).copied());
