@@ -1,4 +1,4 @@
-//! Names two kinds of target for `cfg`, and puts the board's linker script where `-Trunheap.x` finds it.
+//! Names some kinds of target for `cfg`, and puts the board's linker script where `-Trunheap.x` finds it.
 
 use std::{env, fs, io, path::Path};
 
@@ -7,10 +7,18 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
 
     let (target, os) = (variable("TARGET")?, variable("CARGO_CFG_TARGET_OS")?);
-    println!("cargo::rustc-check-cfg=cfg(privileged, cortex_m)");
+    println!("cargo::rustc-check-cfg=cfg(privileged, cortex_m, kernel_isa)");
     // No operating system lies between the code and the machine.
     if os == "none" || os == "uefi" {
         println!("cargo::rustc-cfg=privileged");
+    }
+    // The architectures on which kernels run, for which there are locks, stack walks and SMP.
+    let arch = variable("CARGO_CFG_TARGET_ARCH")?;
+    if matches!(
+        (&*arch, &*os),
+        ("x86_64", "none" | "uefi") | ("aarch64" | "riscv64", "none")
+    ) {
+        println!("cargo::rustc-cfg=kernel_isa");
     }
     // Stable Rust has no `cfg` that tells these from other Arm CPUs.
     let profiles = [
@@ -28,11 +36,12 @@ fn main() -> io::Result<()> {
         return Ok(());
     }
     let swaps = variable("CARGO_CFG_TARGET_HAS_ATOMIC").is_ok_and(|sizes| sizes.contains("ptr"));
-    let parts: &[&str] = match variable("CARGO_CFG_TARGET_ARCH")?.as_str() {
+    let parts: &[&str] = match arch.as_str() {
         "x86_64" => &["pc/link.x"],
         "arm" if swaps => &["cortex_m/mps2.x", "firmware/sections.x"],
         "arm" => &["cortex_m/microbit.x", "firmware/sections.x"],
         "riscv64" => &["riscv64/link.x", "firmware/sections.x"],
+        "aarch64" => &["aarch64/link.x"],
         other => {
             println!("cargo::error=the feature `boot` has no board for {other}");
             return Ok(());

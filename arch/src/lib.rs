@@ -11,13 +11,13 @@
 //! | `pmu` | Drivers for the performance counters of any x86 kernel that has a global allocator |
 //! | `profiler` | The same, and a profiler that samples by NMI |
 //! | `working-set` | A tool that measures the cache lines or pages that any x86_64 kernel touches |
-//! | `tags` | `OneCpu`, the context that tags need, for any x86_64 kernel or Cortex-M firmware |
+//! | `tags` | `OneCpu`, the context that tags need, for any x86_64, AArch64 or RISC-V kernel, or Cortex-M firmware |
 //! | `report` | The same, and ways to send the runner heap maps, tags' findings and profiles. `boot` includes it. |
 //! | `hosted` | A global allocator for a Unix process, and its page advice and chunk source |
 //!
-//! The first three act on bare-metal targets only. There and under UEFI, x86_64 needs no feature for
-//! `IrqSpin`, a lock that masks interrupts, or for the stack walks `backtrace` and `callers`. Cortex-M
-//! has `backtrace` too.
+//! The first three act on bare-metal targets only. There x86_64, AArch64 and 64-bit RISC-V need no
+//! feature for `IrqSpin`, a lock that masks interrupts, or for the stack walks `backtrace` and
+//! `callers`. Nor does x86_64 under UEFI. Cortex-M has `backtrace` too.
 //!
 //! `IrqSpin` is a `RawMutex` of `lock_api` 0.4. `paging`, and `boot` on the PC, take and give the
 //! types of `x86_64` 0.15. No other crate's types are in the API, but for `runheap`'s.
@@ -42,12 +42,29 @@ mod cortex_m;
 #[cfg(cortex_m)]
 pub use self::cortex_m::backtrace;
 
-// Tags, on either of those.
+#[cfg(all(kernel_isa, target_arch = "aarch64"))]
+mod aarch64;
+#[cfg(all(kernel_isa, target_arch = "riscv64"))]
+pub mod riscv64;
+
+// What is written once for whichever of those three this build is for.
+#[cfg(all(kernel_isa, target_arch = "aarch64"))]
+use self::aarch64 as isa;
+#[cfg(all(kernel_isa, target_arch = "riscv64"))]
+use self::riscv64 as isa;
+#[cfg(all(kernel_isa, target_arch = "x86_64"))]
+use self::x86 as isa;
+#[cfg(kernel_isa)]
+mod portable;
+#[cfg(kernel_isa)]
+pub use self::portable::{callers::backtrace, callers::callers, irq_spin::IrqSpin};
+
+// Tags, on any of those.
 #[cfg(all(feature = "tags", privileged, target_has_atomic = "ptr"))]
-#[cfg(any(target_arch = "x86_64", cortex_m))]
+#[cfg(any(kernel_isa, cortex_m))]
 mod one_cpu;
 #[cfg(all(feature = "tags", privileged, target_has_atomic = "ptr"))]
-#[cfg(any(target_arch = "x86_64", cortex_m))]
+#[cfg(any(kernel_isa, cortex_m))]
 pub use self::one_cpu::OneCpu;
 
 // Our own boot code.

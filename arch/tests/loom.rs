@@ -3,7 +3,7 @@
 
 #[path = "../src/hosted/gate.rs"]
 mod gate;
-#[path = "../src/boards/pc/mailbox.rs"]
+#[path = "../src/boards/smp/mailbox.rs"]
 mod mailbox;
 
 use std::cell::Cell;

@@ -1,4 +1,4 @@
-//! The demo for the boards with one CPU and no page tables: what to copy to start firmware.
+//! The demo for the microcontrollers: what to copy to start firmware.
 
 #![no_std]
 #![no_main]

@@ -8,7 +8,7 @@ extern crate alloc;
 mod scenes;
 
 use runheap::SmpHeap;
-use runheap_arch::x86_64::cpu::{self, Hotplug};
+use runheap_arch::cpu::{self, Hotplug};
 use runheap_arch::{Boot, KernelCpus};
 use runheap_demo::switch::Switch;
 

@@ -1,4 +1,4 @@
-//! The boards other than the PC. Each test runs on all three, one board at a time.
+//! The boards other than the PC. Each test runs on all four, one board at a time.
 
 use std::fs;
 use std::sync::OnceLock;
@@ -7,18 +7,22 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use serde_json::json;
 
 use crate::profiling::assert_shares;
+use crate::project::Project;
 use crate::support::{Exits, Kernels, Run, line_of, runheap};
 
-const BOARDS: [&str; 3] = ["cortex-m3", "cortex-m0", "riscv64"];
+const BOARDS: [&str; 4] = ["cortex-m3", "cortex-m0", "riscv64", "aarch64"];
+/// Those with a device tree and several CPUs.
+pub(crate) const VIRT: [&str; 2] = ["riscv64", "aarch64"];
 
 /// The file of one of the kernels that fit any board, which are all built on first use.
-fn kernel(board: &str, name: &str) -> &'static str {
-    static BUILT: [OnceLock<Kernels>; 3] = [const { OnceLock::new() }; 3];
+pub(crate) fn kernel(board: &str, name: &str) -> &'static str {
+    static BUILT: [OnceLock<Kernels>; 4] = [const { OnceLock::new() }; 4];
     let index = BOARDS.iter().position(|known| *known == board).unwrap();
     let build = || {
+        let tests = ["--bin=faults", "--bin=smp-tests"];
         Kernels::build(
             board,
-            &["--bin=faults"],
+            &tests[..1 + usize::from(VIRT.contains(&board))],
             &["--example=memories", "--example=static-heap"],
         )
     };
@@ -42,20 +46,31 @@ fn the_kernel_tests_pass() {
 fn the_demo_runs_the_scenes_that_fit_and_says_why_others_do_not() {
     for board in BOARDS {
         let run = runheap(&["--board", board, "--json"]).exits(0);
-        run.says(&[
-            "Skipping advice: it needs page tables",
-            "INFO",
-            "firmware.rs:",
-        ]);
+        let is_virt = VIRT.contains(&board);
+        let source = if is_virt { "main.rs:" } else { "firmware.rs:" };
+        run.says(&["Skipping advice: it needs page tables", "INFO", source]);
         let saved = run.json();
         assert_eq!(saved["scenes"]["workloads"]["heap"]["live_bytes"], 0);
         assert!(saved["skipped"]["advice"].is_string());
         if board == "cortex-m0" {
             run.says(&["Skipping versus", "compare-and-swap"]);
         } else {
-            run.says(&["runheap is a FirmwareHeap"]);
+            run.says(&[if is_virt {
+                "is an SmpHeap"
+            } else {
+                "is a FirmwareHeap"
+            }]);
             let first = &saved["scenes"]["versus"]["workloads"][0];
             assert!(first["runheap_nanos"].as_u64().unwrap() > 0);
+        }
+        if is_virt {
+            let scenes = &saved["scenes"];
+            assert_eq!(scenes["smp"]["online_cpus"], 2);
+            assert!(scenes["smp"]["foreign_frees"].as_u64().unwrap() > 0);
+            assert_eq!(scenes["tags"]["leak"]["origin"], "net");
+            let function = scenes["tags"]["leak"]["site"]["function"].as_str().unwrap();
+            assert!(function.ends_with("request_again"), "{function}");
+            assert_eq!(scenes["pools"]["builds"][2]["heap_allocations"], 0);
         }
     }
 }
@@ -75,11 +90,36 @@ fn what_a_board_cannot_do_is_refused_with_the_reason() {
 }
 
 #[test]
-fn risc_v_boots_with_any_memory_and_parks_other_cpus() {
-    for memory in ["16M", "4G"] {
-        runheap(&["--board", "riscv64", "--cpus", "2", "--memory", memory])
-            .args(["boot", kernel("riscv64", "memories")])
-            .exits(0);
+fn ram_is_what_the_device_tree_says() {
+    let two_banks = "-object memory-backend-ram,id=a,size=32M -numa node,memdev=a,cpus=0 \
+        -object memory-backend-ram,id=b,size=32M -numa node,memdev=b,cpus=1";
+    for board in VIRT {
+        for (mebibytes, more) in [(16, ""), (4096, ""), (64, two_banks)] {
+            let run = runheap(&["--cpus=2", &format!("--memory={mebibytes}"), "boot"])
+                .args([kernel(board, "faults"), "ram", "--qemu-args", more])
+                .exits(0);
+            let (_, rest) = run.stdout.split_once("free MiB: ").unwrap();
+            let free: u32 = rest.split_whitespace().next().unwrap().parse().unwrap();
+            assert!(
+                (mebibytes - 6..mebibytes).contains(&free),
+                "{board}: {free}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_lock_the_stack_walks_and_tags_need_no_boot_code_in_any_privileged_mode() {
+    let project = Project::new("virt");
+    let at_el2 = ["--", "--qemu-args", "-machine virtualization=on"];
+    for (board, more) in [
+        ("aarch64", &[][..]),
+        ("aarch64", &at_el2),
+        ("riscv64", &[]),
+        ("riscv64", &["--features=supervisor"]),
+    ] {
+        let run = project.cargo_on(board, "run", "virt", more);
+        run.prints(&["all is as it was"]);
     }
 }
 
@@ -122,6 +162,10 @@ fn a_fault_has_its_cause_and_a_backtrace_from_the_instruction() {
         ("riscv64", "write=0", "access fault: write at 0x0"),
         ("riscv64", "write=21fffff0", "write at 0x21fffff0"),
         ("riscv64", "illegal", "illegal instruction"),
+        ("aarch64", "write=0", "translation fault: write at 0x0"),
+        ("aarch64", "write=40200000", "permission fault: write"),
+        ("aarch64", "write=f0000000", "external abort: write"),
+        ("aarch64", "illegal", "illegal instruction"),
     ] {
         let function = format!("faults::{}", argument.split('=').next().unwrap());
         boot(board, "faults", argument, 1).says(&[cause, &function, "faults::main"]);

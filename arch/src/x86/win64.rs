@@ -24,7 +24,7 @@ const REX_B: u8 = 0x41;
 
 /// An address in the function that this is inlined into, past its prologue.
 #[inline(always)]
-pub(super) fn here() -> usize {
+pub(crate) fn here() -> usize {
     let rip;
     // SAFETY: it only copies a register.
     unsafe { asm!("lea {}, [rip]", out(reg) rip, options(nomem, preserves_flags)) };
@@ -32,12 +32,12 @@ pub(super) fn here() -> usize {
 }
 
 /// Whether `address` is in this program's code, and not the firmware's.
-pub(super) fn is_ours(address: usize) -> bool {
+pub(crate) fn is_ours(address: usize) -> bool {
     code_before(address).is_some()
 }
 
 /// How far above `rbp` the record is, in the function that holds `address`.
-pub(super) fn record_offset(address: usize) -> Option<usize> {
+pub(crate) fn record_offset(address: usize) -> Option<usize> {
     let code = code_before(address)?;
     let mut starts = (code.len().saturating_sub(LONGEST_FUNCTION)..code.len()).rev();
     starts.find_map(|start| {

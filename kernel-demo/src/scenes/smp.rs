@@ -7,9 +7,8 @@ use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use core::sync::atomic::{AtomicPtr, AtomicU64};
 use core::time::Duration;
 
-use runheap_arch::Boot;
-use runheap_arch::x86_64::cpu::{self, CpuId, MAX_CPUS};
-use runheap_arch::x86_64::{interrupts, timer};
+use runheap_arch::cpu::{self, CpuId, MAX_CPUS};
+use runheap_arch::{Boot, interrupts, timer};
 use runheap_guest::records::smp::{Audit, CpuWork};
 use runheap_guest::send;
 

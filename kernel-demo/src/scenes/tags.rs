@@ -9,8 +9,8 @@ use core::mem;
 
 use runheap::tags::{BySite, Holding, Query, Tag, Tagged, Tags};
 use runheap::{Scale, SmpHeap};
+use runheap_arch::cpu::{self, MAX_CPUS};
 use runheap_arch::tags::{send_changes, send_chunks, send_histograms};
-use runheap_arch::x86_64::cpu::{self, MAX_CPUS};
 use runheap_arch::{Boot, KernelContext, KernelCpus};
 use runheap_demo::switch;
 use runheap_guest::records::tags::Part;

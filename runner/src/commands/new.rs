@@ -70,7 +70,7 @@ pub(super) fn run(folder: &Path, git: Option<&str>, board: &Board) -> Result<()>
         ("{{target}}", board.target.into()),
         ("{{flags}}", flags.join(",\n    ")),
     ];
-    if board.target.starts_with("x86_64") {
+    if !board.is_microcontroller {
         replacements.push(("{{critical-section}}", String::new()));
         replacements.push(("{{runheap-features}}", String::new()));
     } else {

@@ -15,7 +15,7 @@ use crate::wire::RawRecord;
 pub(super) const SCENE: Scene = Scene {
     name: "frames",
     about: "every frame is taken and freed, and a heap grows from them and gives them back",
-    need: Some(Need::Pc),
+    need: Some(Need::Kernel),
     view: |_| Box::<Frames>::default(),
 };
 

@@ -37,10 +37,10 @@ pub(crate) const SCENES: &[Scene] = &[
 
 /// The binary of `kernel-demo` that `board` runs.
 pub(crate) fn binary(board: &Board) -> &'static str {
-    if board.is_pc() {
-        "kernel-demo"
-    } else {
+    if board.is_microcontroller {
         "firmware-demo"
+    } else {
+        "kernel-demo"
     }
 }
 

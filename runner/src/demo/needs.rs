@@ -7,16 +7,18 @@ use crate::base::board::Board;
 pub(super) enum Need {
     CompareAndSwap,
     SeveralCpus,
+    /// The demo that is a kernel, and not the one that is firmware.
+    Kernel,
     Paging,
     Counters,
-    Pc,
 }
 
 impl Need {
     pub(super) fn is_met_by(self, board: &Board) -> bool {
         match self {
             Self::CompareAndSwap => board.has_compare_and_swap,
-            Self::SeveralCpus | Self::Paging | Self::Counters | Self::Pc => board.is_pc(),
+            Self::SeveralCpus | Self::Kernel => !board.is_microcontroller,
+            Self::Paging | Self::Counters => board.is_pc(),
         }
     }
 
@@ -24,9 +26,9 @@ impl Need {
         match self {
             Self::CompareAndSwap => "it takes a spin lock, and this CPU has no compare-and-swap",
             Self::SeveralCpus => "it needs several CPUs, and this board runs one",
-            Self::Paging => "it needs page tables, and this board runs without them",
+            Self::Kernel => "it is written for the kernel, and this board runs firmware",
+            Self::Paging => "it needs page tables that it can change, which only the PC has",
             Self::Counters => "it needs x86's performance counters and NMIs",
-            Self::Pc => "it is written for the x86_64 kernel only",
         }
     }
 }

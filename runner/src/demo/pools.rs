@@ -15,7 +15,7 @@ use crate::wire::RawRecord;
 pub(super) const SCENE: Scene = Scene {
     name: "pools",
     about: "a directory tree built and dropped, on the heap and in a bump pool",
-    need: Some(Need::Pc),
+    need: Some(Need::Kernel),
     view: |_| Box::<Pools>::default(),
 };
 

@@ -14,7 +14,7 @@ use crate::wire::RawRecord;
 pub(super) const SCENE: Scene = Scene {
     name: KEY,
     about: "who holds the memory, and which line leaks it",
-    need: Some(Need::Pc),
+    need: Some(Need::Kernel),
     view: |_| Box::new(Tags(Collector::default())),
 };
 

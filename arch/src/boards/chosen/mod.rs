@@ -8,7 +8,4 @@ mod line;
 mod panic;
 
 pub use self::clock::Clock;
-#[cfg(target_arch = "arm")]
 use super::cortex_m::CortexM as This;
-#[cfg(target_arch = "riscv64")]
-use super::riscv64::Virt as This;

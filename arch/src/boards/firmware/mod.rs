@@ -15,7 +15,6 @@
 pub(super) mod crash;
 
 use core::cell::Cell;
-use core::marker::PhantomData;
 use core::mem::{self, MaybeUninit};
 use core::ops::Range;
 use core::time::Duration;
@@ -23,6 +22,7 @@ use core::{ptr, slice};
 
 pub(crate) use self::crash::report_fault;
 use super::link::symbol;
+pub(crate) use super::register::Register;
 
 unsafe extern "Rust" {
     // Only `entry!` defines this symbol, and it does so with this signature.
@@ -111,29 +111,4 @@ pub(crate) fn start(frames: Frames, command_line: &'static str) -> ! {
     COMMAND_LINE.0.set(command_line);
     __runheap_main(Boot { frames });
     runheap_guest::exit(true)
-}
-
-/// A device's register.
-///
-/// # Invariants
-/// Its address is that of a register of the board, and no value in it makes the device use RAM.
-#[derive(Clone, Copy)]
-pub(crate) struct Register<T>(usize, PhantomData<T>);
-
-impl<T> Register<T> {
-    /// # Safety
-    /// The type's invariant must hold.
-    pub(crate) const unsafe fn at(address: usize) -> Self {
-        Self(address, PhantomData)
-    }
-
-    pub(crate) fn read(self) -> T {
-        // SAFETY: the type's invariant.
-        unsafe { ptr::with_exposed_provenance::<T>(self.0).read_volatile() }
-    }
-
-    pub(crate) fn write(self, value: T) {
-        // SAFETY: the type's invariant.
-        unsafe { ptr::with_exposed_provenance_mut::<T>(self.0).write_volatile(value) }
-    }
 }

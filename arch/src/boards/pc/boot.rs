@@ -41,7 +41,9 @@ impl Boot {
     /// # Errors
     /// At the first CPU that gets no stacks, or does not respond. Those before it stay online.
     pub fn start_cpus(&mut self) -> Result<(), CpuError> {
-        self.cpus.start_all(&mut self.page_table, &mut self.frames)
+        let stacks = |cpu| startup::map_stacks(cpu, &mut self.page_table, &mut self.frames);
+        // SAFETY: those are the stacks that `start.s` uses.
+        unsafe { self.cpus.start_all(stacks) }
     }
 }
 
@@ -82,13 +84,9 @@ unsafe extern "C" fn start(start_info: u32) -> ! {
     // SAFETY: the loader gave this address, and nothing outside the image has been written yet.
     let info = unsafe { StartInfo::read(PhysAddr::new(start_info.into())) };
     serial::set_command_line(info.command_line());
-    percpu::set_boot_apic_id(apic::enable());
-    CpuId::BOOT.data().calls.open();
-    CpuId::BOOT.data().offers.open();
-    if let Some(rsdp) = info.rsdp {
-        // SAFETY: the loader gave this address.
-        unsafe { madt::add_cpus(rsdp) };
-    }
+    percpu::set_up_boot_cpu(apic::enable().into());
+    // SAFETY: the loader gave this address, if any.
+    unsafe { madt::add_cpus(info.rsdp) };
     let (used, window) = (0..layout::image().end, layout::WINDOW.as_u64() as usize);
     // SAFETY: the firmware calls this RAM free, and all that we use of it is the image. What the
     // loader left there has been copied. The window has the first 4 GiB, and will have the rest.

@@ -7,19 +7,20 @@
 //! [`KernelCpus`](crate::KernelCpus) shows the heap no slot, and an ordinary allocation is sound,
 //! but may wait for ever for a lock that the interrupted code holds. Use the `nowait` calls there.
 
-use core::mem::offset_of;
 use core::ops::Range;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::compiler_fence;
+use core::sync::atomic::Ordering::SeqCst;
 
 use x86_64::structures::idt::{ExceptionVector, PageFaultErrorCode};
 
 use super::apic::{self, Ipi, vector};
-use super::calls;
-use super::handlers::Handlers;
-pub use super::handlers::{HandlerError, Registration};
-use super::percpu::{self, CpuId, NO_SLOT, PerCpu};
-use super::{backtrace, tlb};
+use super::percpu::{self, CpuId};
+use super::{calls, tlb};
+use crate::boards::smp::backtrace;
+use crate::boards::smp::handlers::Handlers;
+pub use crate::boards::smp::handlers::{HandlerError, Registration};
+use crate::boards::smp::handling::as_handler;
+pub use crate::boards::smp::handling::{depth, set_task_word, task_word};
+pub use crate::boards::smp::masking::{are_enabled, disable, enable, without_interrupts};
 
 /// The vectors that are the kernel's to use.
 pub const FREE_VECTORS: Range<u8> = 0x20..vector::TIMER;
@@ -129,44 +130,6 @@ fn free(vector: u8) -> Result<u8, HandlerError> {
     is_free
         .then_some(vector)
         .ok_or(HandlerError::ReservedVector)
-}
-
-/// How many handlers are under way on this CPU: 0 in ordinary code.
-#[inline]
-pub fn depth() -> usize {
-    percpu::read_local::<{ offset_of!(PerCpu, depth) }>()
-}
-
-/// A word that belongs to the code that is running on this CPU, such as its allocation tag. Each
-/// handler starts with 0, and what it interrupted gets its own value back.
-#[inline]
-pub fn task_word() -> usize {
-    percpu::read_local::<{ offset_of!(PerCpu, task_word) }>()
-}
-
-/// Sets the [`task_word`].
-#[inline]
-pub fn set_task_word(word: usize) {
-    percpu::current().data().task_word.store(word, Relaxed);
-}
-
-/// Runs `f` as a handler. Interrupts must be masked. Whatever interrupts this in turn puts back all
-/// that it changes, so no step needs to be atomic.
-pub(super) fn as_handler<T>(hide_slot: bool, f: impl FnOnce() -> T) -> T {
-    let cpu = percpu::current().data();
-    let words = [&cpu.slot_offset, &cpu.task_word, &cpu.depth];
-    let set = |values: [usize; 3]| {
-        compiler_fence(SeqCst);
-        for (word, value) in words.iter().zip(values) {
-            word.store(value, Relaxed);
-        }
-        compiler_fence(SeqCst);
-    };
-    let outer @ [slot_offset, _, depth] = words.map(|word| word.load(Relaxed));
-    set([if hide_slot { NO_SLOT } else { slot_offset }, 0, depth + 1]);
-    let result = f();
-    set(outer);
-    result
 }
 
 /// Calls the handlers of `vector`. Returns whether the interrupted code may go on.

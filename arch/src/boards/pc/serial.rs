@@ -5,15 +5,12 @@
 //! mutably for each byte, but a fault or an NMI must be able to report from the middle of a write.
 //! Its 0.9 also needs a newer Rust than this crate does.
 
-use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
-use bitflags::bitflags;
 use runheap_guest::Pc;
 use spin::Once;
-use x86_64::instructions::{interrupts, port::Port};
+use x86_64::instructions::port::Port;
 
-use super::{percpu, tlb};
+use super::tlb;
+use crate::boards::smp::line;
 
 const COM1: u16 = 0x3f8;
 // The 16550's registers. The first two ports hold the divisor while DLAB is set.
@@ -27,18 +24,6 @@ const LSR_DR: u8 = 1;
 
 const MAX_COMMAND_LINE_BYTES: usize = 4096;
 static COMMAND_LINE: Once<([u8; MAX_COMMAND_LINE_BYTES], usize)> = Once::new();
-
-const NOBODY: u32 = u32::MAX;
-/// The number of the CPU that holds the line.
-static OWNER: AtomicU32 = AtomicU32::new(NOBODY);
-
-bitflags! {
-    /// What `unlock` has to undo.
-    struct Undo: usize {
-        const OWNERSHIP = 1;
-        const INTERRUPT_MASK = 2;
-    }
-}
 
 /// Sets the port to 115,200 baud, 8N1, with FIFOs and without interrupts.
 pub(super) fn init() {
@@ -84,35 +69,15 @@ struct Serial;
 
 runheap_guest::platform!(Serial);
 
-// SAFETY: `OWNER` admits one CPU at a time, and masked interrupts keep the task on it. One atomic
-// step both takes the line and names its owner, so an exception always knows if its CPU has it.
+// SAFETY: `line` admits one CPU at a time, keeps the task on it, and lets an exception in again.
 unsafe impl runheap_guest::Platform for Serial {
     fn lock(&self) -> usize {
-        let mut undo = Undo::empty();
-        undo.set(Undo::INTERRUPT_MASK, interrupts::are_enabled());
-        interrupts::disable();
-
-        let cpu = percpu::current().index() as u32;
-        if OWNER.load(Relaxed) != cpu {
-            while OWNER
-                .compare_exchange_weak(NOBODY, cpu, Acquire, Relaxed)
-                .is_err()
-            {
-                tlb::relax();
-            }
-            undo |= Undo::OWNERSHIP;
-        }
-        undo.bits()
+        line::lock()
     }
 
     unsafe fn unlock(&self, token: usize) {
-        let undo = Undo::from_bits_retain(token);
-        if undo.contains(Undo::OWNERSHIP) {
-            OWNER.store(NOBODY, Release);
-        }
-        if undo.contains(Undo::INTERRUPT_MASK) {
-            interrupts::enable();
-        }
+        // SAFETY: the caller's promise.
+        unsafe { line::unlock(token) };
     }
 
     fn write(&self, byte: u8) {

@@ -1,21 +1,24 @@
-//! The life of a CPU other than the first: from reset to its idle loop, and back.
+//! How a CPU other than the first gets its stacks, and from reset to its idle loop.
 
 use core::arch::asm;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU64};
 use core::{ptr, slice};
 
-use x86_64::PhysAddr;
-use x86_64::instructions::{hlt, interrupts};
+use x86_64::instructions::hlt;
 use x86_64::registers::control::Cr3;
+use x86_64::structures::paging::{
+    FrameAllocator, Mapper, OffsetPageTable, Page, PageTableFlags as Flags, Size4KiB,
+};
+use x86_64::{PhysAddr, VirtAddr};
 
 use super::apic::{self, Ipi};
 use super::clock::cycles;
 use super::gdt::Segments;
-use super::handlers::{HandlerError, Handlers, Registration};
-use super::layout::{PAGE_BYTES, TRAMPOLINE, window};
+use super::layout::{PAGE_BYTES, Stack, TRAMPOLINE, window};
 use super::percpu::{self, CpuId, PerCpu};
-use super::{calls, exceptions, timer, tlb};
+use super::{calls, exceptions};
+use crate::boards::smp::hotplug;
 
 /// The waits are lower bounds, so they need no calibration: no counter runs faster than this.
 const CYCLES_PER_MICROSECOND: u64 = 6000;
@@ -30,31 +33,8 @@ pub(super) static STARTING: AtomicPtr<PerCpu> = AtomicPtr::new(ptr::null_mut());
 pub(super) static STARTING_CR3: AtomicU64 = AtomicU64::new(0);
 /// Its interrupt table, as `sidt` stores it.
 pub(super) static STARTING_IDT: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
-/// The data of the CPU that is to go offline, until it has.
-static STOPPING: AtomicPtr<PerCpu> = AtomicPtr::new(ptr::null_mut());
 
-static HOTPLUG: Handlers<Hotplug, (), 8> = Handlers::new();
-
-/// What is happening to the CPU that a hotplug handler runs on.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-#[non_exhaustive]
-pub enum Hotplug {
-    /// It has just come online, for the first time or again.
-    Online,
-    /// It is about to go offline.
-    Offline,
-}
-
-/// Calls `handler` on each CPU that comes online or goes offline from now on. It runs as ordinary
-/// code, with interrupts unmasked, while the CPU counts as online.
-///
-/// # Errors
-/// If there are eight such handlers.
-pub fn on_hotplug(handler: fn(&Hotplug)) -> Result<Registration, HandlerError> {
-    HOTPLUG.add(handler)
-}
-
-/// Starts `cpu`, and waits until it is ready for tasks. Returns false if it did not respond.
+/// Starts `cpu`. Returns false if it did not respond.
 ///
 /// # Safety
 /// `cpu` is offline, its stacks are mapped, and no other CPU is being started or stopped.
@@ -92,20 +72,7 @@ pub(super) unsafe fn start(cpu: CpuId) -> bool {
             return false;
         }
     }
-    while !cpu.data().tasks.is_open() {
-        calls::relax();
-    }
     true
-}
-
-/// Makes `cpu` leave its idle loop, and waits until it uses nothing. It must be online, and not the
-/// boot CPU.
-pub(super) fn stop(cpu: CpuId) {
-    STOPPING.store(ptr::from_ref(cpu.data()).cast_mut(), SeqCst);
-    apic::nudge(cpu);
-    while !STOPPING.load(SeqCst).is_null() {
-        calls::relax();
-    }
 }
 
 fn wait(microseconds: u64, done: impl Fn() -> bool) {
@@ -119,48 +86,35 @@ fn wait(microseconds: u64, done: impl Fn() -> bool) {
 /// Only `start.s` calls this, on the stack and with the `gs` base that it took from [`STARTING`].
 pub(super) unsafe extern "C" fn run() -> ! {
     let cpu = percpu::current();
-    let data = cpu.data();
     let mut segments = Segments::new();
     // SAFETY: this is the CPU whose stacks they are, and this function never returns.
     unsafe { segments.install(cpu) };
     exceptions::install();
     apic::enable();
 
-    data.calls.open();
-    data.offers.open();
-    cpu.set_online(true);
-    // A shootdown before that last step did not wait for this CPU, or has waited since before it
-    // went offline, and the reset dropped its nudge.
-    tlb::answer();
-    interrupts::enable();
-    HOTPLUG.call(&Hotplug::Online).for_each(drop);
-    data.tasks.open();
-
-    loop {
-        // A nudge that comes after the checks is held until `hlt`, and ends it.
-        interrupts::disable();
-        if data.tasks.has_letter() {
-            interrupts::enable();
-            data.tasks.serve();
-        } else if ptr::eq(STOPPING.load(SeqCst), data) && data.tasks.try_close() {
-            break;
-        } else {
-            interrupts::enable_and_hlt();
-        }
-    }
-
-    timer::stop();
-    interrupts::enable();
-    HOTPLUG.call(&Hotplug::Offline).for_each(drop);
-    interrupts::disable();
-    for mailbox in [&data.calls, &data.offers] {
-        while !mailbox.try_close() {
-            calls::relax();
-        }
-    }
-    cpu.set_online(false);
-    STOPPING.store(ptr::null_mut(), SeqCst);
+    hotplug::serve();
     loop {
         hlt();
     }
+}
+
+/// Returns the top of its main stack.
+pub(super) fn map_stacks(
+    cpu: CpuId,
+    tables: &mut OffsetPageTable<'_>,
+    frames: &mut impl FrameAllocator<Size4KiB>,
+) -> Option<u64> {
+    let pages = Stack::ALL
+        .iter()
+        .flat_map(|stack| stack.range(cpu.index()).step_by(PAGE_BYTES as usize));
+    for page in pages.map(|address| Page::<Size4KiB>::containing_address(VirtAddr::new(address))) {
+        // An attempt that ran out of frames has left its pages.
+        if tables.translate_page(page).is_err() {
+            let flags = Flags::PRESENT | Flags::WRITABLE | Flags::NO_EXECUTE;
+            // SAFETY: the frame is unused, and the address map keeps the page for this stack.
+            let mapped = unsafe { tables.map_to(page, frames.allocate_frame()?, flags, frames) };
+            mapped.ok()?.ignore();
+        }
+    }
+    Some(Stack::Main.range(cpu.index()).end)
 }

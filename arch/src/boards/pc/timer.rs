@@ -1,38 +1,17 @@
 //! Each CPU's local APIC timer. Its ticks go to [`on_timer`](super::interrupts::on_timer)'s handlers.
 
 use core::time::Duration;
-use core::{error, fmt};
 
 use spin::Once;
 use x86_64::instructions::interrupts::without_interrupts;
 
 use super::apic::{Register, vector};
 use super::clock::Clock;
+pub use crate::boards::smp::timer_error::TimerError;
 
 const DIVIDE_BY_16: u32 = 0b0011;
 const MASKED: u32 = 1 << 16;
 const PERIODIC: u32 = 1 << 17;
-
-/// Why the timer did not start.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-#[non_exhaustive]
-pub enum TimerError {
-    /// The period is less than one count of the timer, or more than it can hold.
-    PeriodOutOfRange,
-    /// The timer's rate could not be measured.
-    NoClock,
-}
-
-impl fmt::Display for TimerError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::PeriodOutOfRange => "the period is out of the timer's range",
-            Self::NoClock => "the timer's rate could not be measured",
-        })
-    }
-}
-
-impl error::Error for TimerError {}
 
 /// Makes this CPU's timer tick once in each `period`, in place of any earlier setting.
 ///

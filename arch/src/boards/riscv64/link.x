@@ -7,7 +7,8 @@ MEMORY {
     RESET : ORIGIN = 0x80000000, LENGTH = 1M
     RAM : ORIGIN = 0x80100000, LENGTH = 8M
 }
-STACK_BYTES = 256K;
+/* The first hart's stack, and its crash stack. */
+STACK_BYTES = 256K + 32K;
 
 SECTIONS {
     .reset : { KEEP(*(.reset)) } > RESET

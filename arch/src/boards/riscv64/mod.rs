@@ -2,48 +2,115 @@
 //!
 //! Its UART needs no set-up and is only written to, which takes less code than a driver's crate.
 
+mod clint;
+mod traps;
+
 use core::arch::{asm, global_asm};
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use core::time::Duration;
+use core::mem::{MaybeUninit, offset_of};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fdt::Fdt;
 use qemu_exit::QEMUExit;
 
-use crate::boards::firmware::{self, Board, Frames, Register};
-use crate::boards::link::symbol;
+use super::register::Register;
+use super::smp::percpu::{self, CpuId, PerCpu};
+use super::virt::{Board, CRASH_STACK_BYTES, STACK_BYTES, boot, machine};
+use crate::isa::mask::IF;
 
 // SAFETY: this is a register of the 16550 UART, which has no DMA.
 const THR: Register<u8> = unsafe { Register::at(0x1000_0000) };
 // SAFETY: so is this.
 const LSR: Register<u8> = unsafe { Register::at(0x1000_0005) };
 const LSR_THRE: u8 = 1 << 5;
-// SAFETY: this is the CLINT's counter.
-const MTIME: Register<u64> = unsafe { Register::at(0x0200_bff8) };
 const TEST_DEVICE: u64 = 0x10_0000;
-/// In `mstatus`: interrupts are unmasked.
-const MIE: usize = 1 << 3;
+// In `mie` and `mip`: the interrupts from another hart, and from the timer.
+const MSI: usize = 1 << 3;
+const MTI: usize = 1 << 7;
 
-static TICKS_PER_SECOND: AtomicU32 = AtomicU32::new(0);
+static TICKS_PER_SECOND: AtomicU64 = AtomicU64::new(0);
 
-global_asm!(include_str!("start.s"), start = sym start, trap = sym trap);
+global_asm!(
+    include_str!("start.s"),
+    CRASH_STACK_BYTES = const CRASH_STACK_BYTES,
+    STACK_BYTES = const STACK_BYTES,
+    FENCE_BYTES = const RiscV::FENCE_BYTES,
+    STACK_TOP = const offset_of!(PerCpu, stack_top),
+    HARDWARE_ID = const offset_of!(PerCpu, hardware_id),
+    MSI = const MSI,
+    MSIP = const clint::MSIP,
+    per_cpu = sym percpu::PER_CPU,
+    starting = sym machine::STARTING,
+    start = sym boot::start,
+    run_other = sym machine::run,
+);
 
-pub(crate) struct Virt;
+pub(crate) struct RiscV;
 
-impl Board for Virt {
-    const FRAME_RECORD_OFFSET: usize = 16;
+impl Board for RiscV {
+    // A large frame is not probed page by page on this target, and could step over less.
+    const FENCE_BYTES: usize = 32 << 10;
+    const RAM_LIMIT: u64 = 1 << 56;
 
-    #[inline]
-    fn mask() -> bool {
-        let mstatus: usize;
-        // SAFETY: this code runs in machine mode, and masking breaks nothing.
-        unsafe { asm!("csrrci {}, mstatus, {}", out(reg) mstatus, const MIE, options(nostack)) };
-        mstatus & MIE != 0
+    unsafe fn set_up(tree: &Fdt<'_>) {
+        let ticks = tree.cpus().next().map_or(0, |cpu| cpu.timebase_frequency());
+        TICKS_PER_SECOND.store(ticks as u64, Relaxed);
     }
 
-    #[inline]
-    unsafe fn unmask() {
-        // SAFETY: the caller's promise.
-        unsafe { asm!("csrsi mstatus, {}", const MIE, options(nostack)) };
+    fn set_up_cpu() {
+        clint::set_deadline(u64::MAX);
+        // SAFETY: both have handlers.
+        unsafe { asm!("csrw mie, {}", in(reg) MSI | MTI, options(nostack)) };
+    }
+
+    fn hardware_id() -> u64 {
+        let id;
+        // SAFETY: this only copies a register.
+        unsafe { asm!("csrr {}, mhartid", out(reg) id, options(nomem, nostack)) };
+        id
+    }
+
+    #[inline(always)]
+    fn local_base() -> usize {
+        let base;
+        // SAFETY: this only copies a register.
+        unsafe { asm!("mv {}, tp", out(reg) base, options(nomem, nostack)) };
+        base
+    }
+
+    fn make_stacks(_: CpuId, memory: &'static mut [MaybeUninit<u8>]) -> usize {
+        // Only a hart itself can make its fence read-only, which `start.s` does.
+        memory.as_mut_ptr_range().end.expose_provenance() - CRASH_STACK_BYTES
+    }
+
+    unsafe fn wake(cpu: CpuId) -> bool {
+        clint::raise(cpu);
+        true
+    }
+
+    fn halt() -> ! {
+        // SAFETY: that loop uses no stack, and masks interrupts.
+        unsafe { asm!("tail __runheap_park", options(noreturn)) }
+    }
+
+    fn interrupt(cpu: CpuId) {
+        clint::raise(cpu);
+    }
+
+    fn sleep() {
+        // SAFETY: the caller wants interrupts unmasked. One that is masked still ends the wait.
+        unsafe { asm!("wfi", "csrsi mstatus, {}", const IF, options(nostack)) };
+    }
+
+    fn ticks() -> u64 {
+        clint::time()
+    }
+
+    fn ticks_per_second() -> u64 {
+        TICKS_PER_SECOND.load(Relaxed)
+    }
+
+    fn set_deadline(deadline: Option<u64>) {
+        clint::set_deadline(deadline.unwrap_or(u64::MAX));
     }
 
     fn write(byte: u8) {
@@ -54,69 +121,5 @@ impl Board for Virt {
     fn exit(status: u32) -> ! {
         // SAFETY: `virt` has SiFive's test device at this address.
         unsafe { qemu_exit::RISCV64::new(TEST_DEVICE) }.exit(status)
-    }
-
-    fn now() -> Option<Duration> {
-        Duration::from_secs(MTIME.read()).checked_div(TICKS_PER_SECOND.load(Relaxed))
-    }
-
-    #[cfg(feature = "panic-handler")]
-    #[inline(always)]
-    fn frame_pointer() -> usize {
-        let s0;
-        // SAFETY: this only copies a register.
-        unsafe { asm!("mv {}, s0", out(reg) s0, options(nomem, nostack)) };
-        s0
-    }
-}
-
-/// # Safety
-/// Only `start.s` calls this, once, with the address that the loader gave it.
-unsafe extern "C" fn start(device_tree: *const u8) -> ! {
-    // SAFETY: the loader put the tree there, and its bytes are left out of the free RAM below.
-    let tree = unsafe { Fdt::from_ptr(device_tree) }.expect("the device tree is damaged");
-    let ticks = tree.cpus().next().map_or(0, |cpu| cpu.timebase_frequency());
-    TICKS_PER_SECOND.store(ticks as u32, Relaxed);
-    let arguments = tree
-        .find_node("/chosen")
-        .and_then(|node| node.property("bootargs"));
-    let command_line = arguments.and_then(|text| text.as_str());
-
-    let ram = tree.memory().regions().next().expect("there is no RAM");
-    let ram_end = ram.starting_address.addr() + ram.size.unwrap_or(0);
-    // QEMU puts the tree near the end of RAM, but below 3 GiB. The longer side of it is used.
-    let below = symbol!(__bss_end)..device_tree.addr();
-    let above = device_tree.addr() + tree.total_size()..ram_end;
-    let free = if below.len() > above.len() {
-        below
-    } else {
-        above
-    };
-    // SAFETY: this RAM holds neither the image nor the tree.
-    let frames = unsafe { Frames::new(free) };
-    firmware::start(frames, command_line.unwrap_or_default())
-}
-
-extern "C" fn trap(
-    stack_pointer: usize,
-    frame_pointer: usize,
-    cause: isize,
-    pc: usize,
-    value: usize,
-) -> ! {
-    let report =
-        |what| firmware::report_fault::<Virt>(what, Some(pc), stack_pointer, frame_pointer);
-    match cause {
-        ..0 => report(format_args!(
-            "unexpected interrupt (cause {})",
-            cause & isize::MAX
-        )),
-        0 | 4 | 6 => report(format_args!("misaligned access at {value:#x}")),
-        1 => report(format_args!("access fault: jump to {value:#x}")),
-        2 => report(format_args!("illegal instruction")),
-        3 => report(format_args!("breakpoint")),
-        5 => report(format_args!("access fault: read at {value:#x}")),
-        7 => report(format_args!("access fault: write at {value:#x}")),
-        _ => report(format_args!("unexpected exception (cause {cause})")),
     }
 }

@@ -1,12 +1,9 @@
-// The entries from reset and from every trap. QEMU passes the device tree's address in a1.
+// The entry from reset, which every hart takes. QEMU passes the device tree's address in a1.
 
-.section .reset, "ax"
+.pushsection .reset, "ax"
 .global __runheap_start
 __runheap_start:
-    csrr t0, mhartid
-    bnez t0, 5f
-    la sp, __stack_top
-    la t0, __runheap_trap
+    la t0, __runheap_exception_stubs
     csrw mtvec, t0
     // mstatus.FS: the compiler may use floating point.
     li t0, 1 << 13
@@ -25,6 +22,9 @@ __runheap_start:
     li t0, 0x9d8d00
     csrw pmpcfg0, t0
 
+    csrr t0, mhartid
+    bnez t0, __runheap_park
+
     la t0, __data_start
     la t1, __data_end
     la t2, __data_source
@@ -42,23 +42,51 @@ __runheap_start:
     addi t0, t0, 8
     j 3b
 
+4:  la tp, {per_cpu}
+    la sp, __stack_top
+    li t0, {CRASH_STACK_BYTES}
+    sub sp, sp, t0
+    sd sp, {STACK_TOP}(tp)
     // A frame pointer of zero ends backtraces.
-4:  li s0, 0
+    li s0, 0
     mv a0, a1
     call {start}
 
-    // Every other hart sleeps.
+// A hart that is offline sleeps until another interrupts it. Only then are the statics ready.
+.global __runheap_park
+__runheap_park:
+    csrci mstatus, 1 << 3
+    csrwi mie, {MSI}
 5:  wfi
-    j 5b
+    csrr t0, mip
+    andi t0, t0, {MSI}
+    beqz t0, 5b
+    csrr t1, mhartid
+    slli t0, t1, 2
+    li t2, {MSIP}
+    add t0, t0, t2
+    sw zero, (t0)
+    fence iorw, iorw
+    la t0, {starting}
+    ld tp, (t0)
+    beqz tp, 5b
+    fence r, rw
+    ld t0, {HARDWARE_ID}(tp)
+    bne t0, t1, 5b
 
-// The stack may have overflowed, and the backtrace needs it as it is. The run is over, so the
-// report takes the top of the image's RAM as its stack, whatever was there.
-.balign 4
-__runheap_trap:
-    mv a0, sp
-    mv a1, s0
-    csrr a2, mcause
-    csrr a3, mepc
-    csrr a4, mtval
-    la sp, __ram_end
-    call {trap}
+    // Entries 3 and 4 (L, TOR, R) make its fence read-only. From its second start they are locked.
+    ld sp, {STACK_TOP}(tp)
+    li t0, {STACK_BYTES}
+    sub t0, sp, t0
+    li t1, {FENCE_BYTES}
+    sub t1, t0, t1
+    srli t1, t1, 2
+    csrw pmpaddr3, t1
+    srli t0, t0, 2
+    csrw pmpaddr4, t0
+    li t0, 0x89 << 32
+    csrs pmpcfg0, t0
+    sfence.vma
+    li s0, 0
+    call {run_other}
+.popsection

@@ -13,7 +13,8 @@ use core::sync::atomic::{AtomicU8, AtomicUsize};
 use super::ring::Ring;
 use super::stack::{self, Memory};
 use super::{Interrupted, MOST_FRAMES, Tally};
-use crate::x86::callers::{MOST_FRAME_BYTES, pointers};
+use crate::portable::callers::MOST_FRAME_BYTES;
+use crate::x86::frame::pointers;
 use crate::x86::probe;
 
 const STOPPED: u8 = 0;

@@ -12,7 +12,7 @@ use super::pages::Pages;
 use super::shadow::Shadow;
 #[cfg(feature = "boot")]
 use super::ticker::Ticker;
-use crate::x86::IrqSpin;
+use crate::IrqSpin;
 
 static SESSION: Mutex<IrqSpin, Option<Session>> = Mutex::new(None);
 

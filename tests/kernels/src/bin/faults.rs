@@ -15,7 +15,7 @@ static UNUSED: runheap::FirmwareHeap = runheap::FirmwareHeap::empty();
 
 runheap_arch::entry!(main);
 
-fn main(_: runheap_arch::Boot) {
+fn main(mut boot: runheap_arch::Boot) {
     if let Some(text) = argument("panic") {
         give_up(text);
     } else if let Some(address) = argument("write") {
@@ -28,11 +28,23 @@ fn main(_: runheap_arch::Boot) {
         work();
     } else if argument("hang").is_some() {
         wait();
+    } else if argument("ram").is_some() {
+        touch_all_ram(&mut boot.frames);
     } else if argument("fail").is_some() {
         runheap_guest::exit(false);
     }
     // A tail call would take this function out of the backtrace.
     black_box(());
+}
+
+/// Faults if any of the free RAM is not there.
+fn touch_all_ram(frames: &mut runheap_arch::Frames) {
+    let mut mebibytes = 0_u32;
+    while let Some([.., last]) = frames.take_region(1 << 20) {
+        black_box(last.write(1));
+        mebibytes += 1;
+    }
+    defmt::info!("free MiB: {}", mebibytes);
 }
 
 #[inline(never)]
@@ -81,7 +93,7 @@ fn write_to(address: usize) {
 fn illegal() {
     // SAFETY: the exception ends the run.
     unsafe {
-        #[cfg(target_arch = "arm")]
+        #[cfg(any(target_arch = "aarch64", target_arch = "arm"))]
         asm!("udf #0");
         #[cfg(target_arch = "riscv64")]
         asm!("unimp");

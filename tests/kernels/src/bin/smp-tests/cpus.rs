@@ -1,36 +1,23 @@
 //! Starting and stopping CPUs, and running code on them.
 
-use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicIsize, AtomicUsize};
 
-use runheap_arch::x86_64::cpu::{self, CpuError, CpuId, Hotplug};
-use runheap_arch::x86_64::interrupts::depth;
+use runheap_arch::cpu::{self, CpuError, CpuId, Hotplug};
+use runheap_arch::interrupts::{are_enabled, depth, without_interrupts};
 use runheap_guest::test;
-use x86_64::VirtAddr;
-use x86_64::instructions::interrupts::{are_enabled, without_interrupts};
-use x86_64::structures::paging::Translate;
 
 use crate::{CPUS, nth_cpu, started, take_boot};
 
 #[test]
-fn the_firmware_lists_more_cpus_than_start() {
+fn the_cpus_are_known_before_they_start_and_the_first_stays() {
     let mut boot = take_boot();
-    let counts = || {
-        [
-            cpu::possible().len(),
-            cpu::present().count(),
-            cpu::online().count(),
-        ]
-    };
-    assert_eq!(counts(), [6, 4, 1]);
+    assert!(cpu::present().map(CpuId::hardware_id).eq(0..CPUS as u64));
+    assert!(cpu::online().eq([CpuId::BOOT]));
+    let refusal = boot.cpus.bring_online(nth_cpu(1));
+    assert_eq!(refusal, Err(CpuError::NotSetUp(nth_cpu(1))));
     boot.start_cpus().unwrap();
-    assert_eq!(counts(), [6, 4, 4]);
-    assert!(cpu::possible().map(CpuId::apic_id).eq(0..6));
-    assert_eq!(
-        boot.cpus.bring_online(nth_cpu(5)),
-        Err(CpuError::NotSetUp(nth_cpu(5)))
-    );
+    assert!(cpu::online().eq(cpu::present()));
     assert_eq!(
         boot.cpus.take_offline(CpuId::BOOT),
         Err(CpuError::IsBootCpu)
@@ -53,8 +40,9 @@ fn calls_run_as_handlers_and_tasks_as_ordinary_code() {
         assert_eq!(cpu::call_on(cpu, context), Some((cpu, false, 1)));
         assert_eq!(boot.cpus.run_on(cpu, context), Some((cpu, true, 0)));
     }
-    assert_eq!(cpu::call_on(nth_cpu(4), context), None);
-    assert_eq!(boot.cpus.run_on(nth_cpu(4), context), None);
+    boot.cpus.take_offline(nth_cpu(3)).unwrap();
+    assert_eq!(cpu::call_on(nth_cpu(3), context), None);
+    assert_eq!(boot.cpus.run_on(nth_cpu(3), context), None);
 }
 
 #[test]
@@ -71,24 +59,6 @@ fn cpus_that_call_each_other_with_interrupts_masked_all_get_through() {
     });
     assert_eq!(finished.into_inner(), CPUS);
     assert_eq!(calls.map(AtomicUsize::into_inner), [10 * CPUS; CPUS]);
-}
-
-#[test]
-fn each_cpu_has_its_own_stack_with_a_guard_page() {
-    let mut boot = started();
-    let mut guards = Vec::new();
-    for cpu in cpu::online() {
-        let here = boot
-            .cpus
-            .run_on(cpu, || VirtAddr::from_ptr(&core::hint::black_box(0_u8)));
-        let below = |pages: u64| here.unwrap().align_down(4096_u64) - pages * 4096;
-        let pages = (0..)
-            .find(|&n| boot.page_table.translate_addr(below(n)).is_none())
-            .unwrap();
-        assert!((56..=64).contains(&pages), "{pages} pages");
-        assert!(!guards.contains(&below(pages)));
-        guards.push(below(pages));
-    }
 }
 
 #[test]
@@ -136,20 +106,10 @@ fn recurse(depth: usize) -> usize {
     }
 }
 
-// These two are meant to fail. A test on the host reads their reports.
+// This is meant to fail. A test on the host reads its report.
 
 #[test]
 #[ignore]
 fn another_cpu_overflows_its_stack() {
     started().cpus.run_on(nth_cpu(3), || recurse(0));
-}
-
-#[test]
-#[ignore]
-fn another_cpu_faults_where_no_handler_helps() {
-    let _declines = runheap_arch::x86_64::interrupts::on_page_fault(|_| false).unwrap();
-    // SAFETY: the page is not mapped, so the run ends here.
-    let read =
-        || unsafe { core::arch::asm!("mov al, [{}]", in(reg) 0x4444_0000_0000_u64, out("al") _) };
-    started().cpus.run_on(nth_cpu(3), read);
 }

@@ -7,11 +7,10 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::time::Duration;
 
 use runheap::SmpHeap;
-use runheap_arch::x86_64::{cpu, interrupts, timer};
-use runheap_arch::{Boot, KernelCpus};
+use runheap_arch::interrupts::{self, without_interrupts};
+use runheap_arch::{Boot, KernelCpus, cpu, timer};
 use runheap_guest::test;
 use spin::Mutex;
-use x86_64::instructions::interrupts::without_interrupts;
 
 use crate::heap::exercise;
 use crate::{COUNTS, CPUS, count, started, wait_until};

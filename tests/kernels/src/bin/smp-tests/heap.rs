@@ -5,21 +5,19 @@ use alloc::vec::Vec;
 use alloc::{format, vec};
 use core::alloc::{GlobalAlloc, Layout};
 use core::hint::black_box;
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::SeqCst;
 use core::time::Duration;
 
-use runheap::{AllocError, Cpus, LockedHeap};
-use runheap_arch::x86_64::{cpu, interrupts, timer};
-use runheap_arch::{IrqSpin, KernelCpus};
+use runheap::{Cpus, LockedHeap};
+use runheap_arch::interrupts::{self, are_enabled, disable};
+use runheap_arch::{IrqSpin, KernelCpus, cpu, timer};
 use runheap_guest::test;
-use x86_64::instructions::interrupts::{are_enabled, disable, enable};
 
-use crate::{COUNTS, CPUS, HEAP, count, nth_cpu, started, take_boot, wait_until};
+use crate::{CPUS, HEAP, count, nth_cpu, started, take_boot, unmask};
 
 static LOCKED: LockedHeap<IrqSpin> = LockedHeap::with_lock();
 
-fn layout(size: usize) -> Layout {
+pub(crate) fn layout(size: usize) -> Layout {
     Layout::from_size_align(size, 8).unwrap()
 }
 
@@ -47,7 +45,7 @@ fn every_call_leaves_the_interrupt_flag_as_it_found_it() {
     LOCKED
         .lock()
         .init_from_slice(boot.frames.take_region(1 << 20).unwrap());
-    for (set, expected) in [(disable as fn(), false), (enable, true)] {
+    for (set, expected) in [(disable as fn(), false), (unmask, true)] {
         set();
         let unchanged = || assert_eq!(are_enabled(), expected);
         exercise(&HEAP, 1, unchanged);
@@ -102,62 +100,11 @@ fn timer_handlers_allocate_while_the_code_they_interrupt_does() {
 }
 
 #[test]
-fn nmis_allocate_and_free_without_waiting_whatever_they_interrupt() {
-    static SERVED: AtomicUsize = AtomicUsize::new(0);
-    static BUSY: AtomicUsize = AtomicUsize::new(0);
-    let _nmis = interrupts::on_nmi(|_| {
-        match HEAP.allocate_nowait(layout(700)) {
-            // SAFETY: the block is used within its size, and freed once.
-            Ok(block) => unsafe {
-                block.write_bytes(0xee, 700);
-                HEAP.deallocate_nowait(block, layout(700));
-                SERVED.fetch_add(1, SeqCst);
-            },
-            Err(AllocError::Busy) => _ = BUSY.fetch_add(1, SeqCst),
-            Err(other) => panic!("{other}"),
-        }
-        count().fetch_add(1, SeqCst);
-        true
-    })
-    .unwrap();
-    let mut boot = started();
-    let enough = || SERVED.load(SeqCst) >= 100 && BUSY.load(SeqCst) >= 5;
-    // With one CPU in the heap, a lock that is busy is held by the code that was interrupted.
-    boot.cpus.run_on_each(|| {
-        while !enough() {
-            match cpu::current().index() {
-                0 => {
-                    let before = COUNTS[1].load(SeqCst);
-                    interrupts::send_nmi(nth_cpu(1));
-                    wait_until(|| COUNTS[1].load(SeqCst) > before);
-                }
-                1 => exercise(&HEAP, 1, || ()),
-                _ => return,
-            }
-        }
-    });
-    HEAP.check().unwrap();
-    assert_eq!(HEAP.stats().live_blocks, 0);
-}
-
-#[test]
-fn an_nmi_is_shown_no_slot_and_the_code_it_interrupts_keeps_its_own() {
+fn each_cpu_has_a_slot_of_its_own() {
     static SLOTS: KernelCpus = KernelCpus::new();
-    let _nmis = interrupts::on_nmi(|_| {
-        count().fetch_add(1, SeqCst);
-        SLOTS.with_slot(|slot| slot.is_none())
-    })
-    .unwrap();
     let address = || SLOTS.with_slot(|slot| core::ptr::from_ref(slot.unwrap()).addr());
-    let before = address();
-    interrupts::send_nmi(cpu::current());
-    wait_until(|| count().load(SeqCst) == 1);
-    assert_eq!(address(), before);
-
     started();
-    let mut all: Vec<_> = cpu::online()
-        .map(|cpu| cpu::call_on(cpu, address))
-        .collect();
+    let mut all = Vec::from_iter(cpu::online().map(|cpu| cpu::call_on(cpu, address)));
     all.dedup();
     assert_eq!(all.len(), CPUS);
 }

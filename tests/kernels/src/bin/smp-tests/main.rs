@@ -1,4 +1,4 @@
-//! Kernel tests for a machine with `--cpus 4 --max-cpus 6`. Each gets a machine of its own.
+//! Kernel tests for a machine with `--cpus 4`, and on the PC `--max-cpus 6`. Each gets a machine of its own.
 
 #![no_std]
 #![no_main]
@@ -9,17 +9,20 @@ mod cpus;
 mod drain;
 mod handlers;
 mod heap;
+#[cfg(target_arch = "x86_64")]
 mod paging;
+#[cfg(target_arch = "x86_64")]
+mod pc;
+#[cfg(target_arch = "x86_64")]
 mod shootdown;
 mod tags;
 
 use core::sync::atomic::AtomicUsize;
 
 use runheap::SmpHeap;
-use runheap_arch::x86_64::cpu::{self, CpuId};
-use runheap_arch::{Boot, KernelCpus};
+use runheap_arch::cpu::{self, CpuId};
+use runheap_arch::{Boot, KernelCpus, interrupts};
 use runheap_test_kernels::machine::{self, take_boot};
-use x86_64::instructions::interrupts;
 
 const CPUS: usize = 4;
 const HEAP_BYTES: usize = 32 << 20;
@@ -41,8 +44,13 @@ fn started() -> Boot {
     let mut boot = take_boot();
     boot.start_cpus().unwrap();
     assert_eq!(cpu::online().count(), CPUS, "these tests need --cpus 4");
-    interrupts::enable();
+    unmask();
     boot
+}
+
+fn unmask() {
+    // SAFETY: no test calls this within a critical section or the heap.
+    unsafe { interrupts::enable() };
 }
 
 /// A counter for each CPU, for any test to use.

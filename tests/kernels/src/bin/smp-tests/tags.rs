@@ -6,11 +6,10 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::time::Duration;
 
 use runheap::tags::{BySite, Group, Query, Tag, Tagged, Tags};
-use runheap_arch::KernelContext;
-use runheap_arch::x86_64::{cpu, interrupts, timer};
+use runheap_arch::{KernelContext, cpu, interrupts, timer};
 use runheap_guest::test;
 
-use crate::{COUNTS, CPUS, count, nth_cpu, started, wait_until};
+use crate::{COUNTS, CPUS, count, started, wait_until};
 
 const BLOCK: Layout = Layout::new::<[u8; 100]>();
 
@@ -49,14 +48,17 @@ fn groups(query: Query) -> Vec<Group> {
 fn a_scope_reaches_neither_a_handler_nor_another_cpu() {
     let mut boot = started();
     let handler = |_: &_| {
-        leak();
-        core::mem::forget(TAGS.enter(Tag::new().origin("handler")));
-        COUNTS[0].fetch_add(1, SeqCst);
+        timer::stop();
+        // A second tick may have been waiting.
+        if COUNTS[0].fetch_add(1, SeqCst) == 0 {
+            leak();
+            core::mem::forget(TAGS.enter(Tag::new().origin("handler")));
+        }
     };
-    let _handler = interrupts::on_vector(0x40, handler).unwrap();
+    let _handler = interrupts::on_timer(handler).unwrap();
     let _scope = TAGS.enter(Tag::new().origin("net"));
-    interrupts::send(nth_cpu(0), 0x40).unwrap();
-    wait_until(|| COUNTS[0].load(SeqCst) == 1);
+    timer::start(Duration::from_millis(1)).unwrap();
+    wait_until(|| COUNTS[0].load(SeqCst) > 0);
     boot.cpus.run_on_each(|| _ = leak());
 
     let held = |cpus: &[usize]| -> Vec<_> {

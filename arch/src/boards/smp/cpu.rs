@@ -7,17 +7,11 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::{error, fmt, iter};
 
-use x86_64::VirtAddr;
-use x86_64::instructions::interrupts;
-use x86_64::structures::paging::{
-    FrameAllocator, Mapper, OffsetPageTable, Page, PageTableFlags as Flags, Size4KiB,
-};
-
 pub use super::calls::{call_on, call_on_each};
-use super::layout::{PAGE_BYTES, Stack};
+pub use super::hotplug::{Hotplug, on_hotplug};
 pub use super::percpu::{CpuId, MAX_CPUS, current, online, possible, present};
-pub use super::startup::{Hotplug, on_hotplug};
-use super::{apic, calls, mailbox, startup};
+use super::{Machine, This, calls, hotplug, mailbox};
+use crate::isa::mask::{IF, mask, restore};
 
 /// Why a CPU did not come online or go offline.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -50,17 +44,19 @@ impl error::Error for CpuError {}
 ///
 /// Its methods panic if they are called on any CPU but the boot CPU.
 #[derive(Debug)]
-pub struct CpuControl(pub(super) ());
+pub struct CpuControl(pub(crate) ());
 
 impl CpuControl {
-    pub(super) fn start_all(
+    /// # Safety
+    /// `make_stacks` must give a CPU the stacks that the board starts it on, and return the top.
+    pub(crate) unsafe fn start_all(
         &mut self,
-        tables: &mut OffsetPageTable<'_>,
-        frames: &mut impl FrameAllocator<Size4KiB>,
+        mut make_stacks: impl FnMut(CpuId) -> Option<u64>,
     ) -> Result<(), CpuError> {
         for cpu in present().filter(|cpu| !cpu.is_online()) {
             if cpu.data().stack_top.load(Relaxed) == 0 {
-                map_stacks(cpu, tables, frames).ok_or(CpuError::NoStack(cpu))?;
+                let top = make_stacks(cpu).ok_or(CpuError::NoStack(cpu))?;
+                cpu.data().stack_top.store(top, Relaxed);
             }
             self.bring_online(cpu)?;
         }
@@ -81,7 +77,7 @@ impl CpuControl {
             return Err(CpuError::NotSetUp(cpu));
         }
         // SAFETY: the CPU is offline and has stacks, and `self` is the only right to start one.
-        let started = unsafe { startup::start(cpu) };
+        let started = unsafe { hotplug::start(cpu) };
         started.then_some(()).ok_or(CpuError::NoResponse(cpu))
     }
 
@@ -96,7 +92,7 @@ impl CpuControl {
             return Err(CpuError::IsBootCpu);
         }
         if cpu.is_online() {
-            startup::stop(cpu);
+            hotplug::stop(cpu);
         }
         Ok(())
     }
@@ -120,40 +116,17 @@ fn assert_on_boot_cpu() {
 
 fn run(cpus: impl Iterator<Item = CpuId> + Clone, task: &(dyn Fn() + Sync)) {
     assert_on_boot_cpu();
-    let was_unmasked = interrupts::are_enabled();
-    interrupts::enable();
+    let flags = mask();
+    restore(IF);
     let others = cpus.clone().filter(|&cpu| cpu != CpuId::BOOT);
-    let others = others.map(|cpu| (&cpu.data().tasks, move || apic::nudge(cpu)));
+    let others = others.map(|cpu| (&cpu.data().tasks, move || This::nudge(cpu)));
     let own_part = || {
         if cpus.clone().any(|cpu| cpu == CpuId::BOOT) {
             task();
-            interrupts::enable();
+            restore(IF);
         }
     };
     mailbox::deliver(task, others, own_part, calls::wait);
-    if !was_unmasked {
-        interrupts::disable();
-    }
-}
-
-fn map_stacks(
-    cpu: CpuId,
-    tables: &mut OffsetPageTable<'_>,
-    frames: &mut impl FrameAllocator<Size4KiB>,
-) -> Option<()> {
-    let pages = Stack::ALL
-        .iter()
-        .flat_map(|stack| stack.range(cpu.index()).step_by(PAGE_BYTES as usize));
-    for page in pages.map(|address| Page::<Size4KiB>::containing_address(VirtAddr::new(address))) {
-        // An attempt that ran out of frames has left its pages.
-        if tables.translate_page(page).is_err() {
-            let flags = Flags::PRESENT | Flags::WRITABLE | Flags::NO_EXECUTE;
-            // SAFETY: the frame is unused, and the address map keeps the page for this stack.
-            let mapped = unsafe { tables.map_to(page, frames.allocate_frame()?, flags, frames) };
-            mapped.ok()?.ignore();
-        }
-    }
-    let top = Stack::Main.range(cpu.index()).end;
-    cpu.data().stack_top.store(top, Relaxed);
-    Some(())
+    mask();
+    restore(flags);
 }

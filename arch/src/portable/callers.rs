@@ -2,35 +2,36 @@
 //!
 //! ```text
 //! record + 8 ─► the return address
-//! record ─────► the caller's rbp, which is higher
+//! record ─────► the caller's frame pointer, which is higher
 //! ```
 //!
-//! `rbp` points at the record, except under UEFI, where the function's prologue says how far below.
+//! The frame pointer points at the record, or on RISC-V just above it. Under UEFI the function's
+//! prologue says how far below it is.
 
-use core::arch::asm;
 use core::{iter, ptr};
 
-use super::probe;
+use crate::isa::frame::{RECORD_BELOW, pointers};
+use crate::isa::probe;
 
 const WORD: usize = size_of::<usize>();
 /// A frame that is further than this above the last one has left the stack.
 pub(crate) const MOST_FRAME_BYTES: usize = 1 << 20;
 
 /// An address within each call that led here, innermost first: what
-/// `runheap::tags::Context::callers` and `runheap_guest::report_panic` want. It is for ring 0, on any
-/// stack and in any handler.
+/// `runheap::tags::Context::callers` and `runheap_guest::report_panic` want. It is for privileged
+/// code, on any stack and in any handler.
 ///
 /// The kernel must be built with `-Cforce-frame-pointers=yes`, or the addresses mean nothing. So do
 /// those that are taken after the caller has returned.
 ///
 /// # Why it is safe
 /// The last frame pointer is whatever the loader left, so none is trusted. The walk ends at a frame
-/// that is not within 1 MiB above the one before. A word outside the current page is read with a
-/// table of exception gates of this crate's, so that a fault ends the walk and the kernel never sees
-/// it. An NMI in that instant is passed on. What it cannot know is whether a device's registers are
+/// that is not within 1 MiB above the one before. A word that may not be there is read with
+/// exception vectors of this crate's, so that a fault ends the walk and the kernel never sees
+/// it. A PC's NMI in that instant is passed on. What it cannot know is whether a device's registers are
 /// mapped in that MiB: a stray frame pointer could have two of them read.
 ///
-/// That costs two `lidt` a word. Where the stack's top is known, [`callers`] is quicker.
+/// That costs two changes of vectors a word. Where the stack's top is known, [`callers`] is quicker.
 #[inline(always)]
 pub fn backtrace() -> impl Iterator<Item = usize> {
     walk(|floor, record| {
@@ -64,12 +65,11 @@ pub unsafe fn callers(stack_top: usize) -> impl Iterator<Item = usize> {
 fn walk(read: impl Fn(usize, usize) -> Option<[usize; 2]>) -> impl Iterator<Item = usize> {
     let (mut floor, mut frame) = pointers();
     #[cfg(target_os = "uefi")]
-    let mut within = super::win64::here();
+    let mut within = crate::isa::win64::here();
     iter::from_fn(move || {
+        let record = frame.checked_sub(RECORD_BELOW)?;
         #[cfg(target_os = "uefi")]
-        let record = frame.checked_add(super::win64::record_offset(within)?)?;
-        #[cfg(not(target_os = "uefi"))]
-        let record = frame;
+        let record = record.checked_add(crate::isa::win64::record_offset(within)?)?;
         let end = record.checked_add(2 * WORD)?;
         if record < floor || !record.is_multiple_of(WORD) {
             return None;
@@ -79,19 +79,8 @@ fn walk(read: impl Fn(usize, usize) -> Option<[usize; 2]>) -> impl Iterator<Item
         (floor, frame) = (end, outer);
         #[cfg(target_os = "uefi")]
         {
-            within = super::win64::is_ours(call).then_some(call)?;
+            within = crate::isa::win64::is_ours(call).then_some(call)?;
         }
         Some(call)
     })
-}
-
-/// The stack pointer and the frame pointer.
-#[inline(always)]
-pub(crate) fn pointers() -> (usize, usize) {
-    let (rsp, rbp);
-    // SAFETY: it only copies two registers. Without `nostack`, the frame is set up before it.
-    unsafe {
-        asm!("mov rax, rsp", "mov rcx, rbp", out("rax") rsp, out("rcx") rbp, options(nomem, preserves_flags))
-    };
-    (rsp, rbp)
 }

@@ -1,16 +1,17 @@
-//! Which CPUs there are, and what each keeps at its `gs` base.
+//! Which CPUs there are, and what each keeps for itself.
 //!
 //! # Invariants
-//! - **Based**: from a CPU's first instruction of Rust, its `gs` base is its own [`PerCpu`].
+//! - **Based**: from a CPU's first instruction of Rust, a register points at its own [`PerCpu`]:
+//!   the `gs` base, `TPIDR_EL1` or `tp`.
 //! - **Numbered**: a [`CpuId`] is below [`possible`]'s length, and so below [`MAX_CPUS`].
 
-use core::arch::asm;
 use core::mem::offset_of;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 use core::{fmt, iter};
 
 use super::mailbox::Mailbox;
+use super::{Machine, This};
 
 /// The most CPUs that are used. Any more that the firmware lists are left stopped.
 pub const MAX_CPUS: usize = 64;
@@ -29,9 +30,10 @@ impl CpuId {
         self.0 as usize % MAX_CPUS
     }
 
-    /// The id of its local APIC.
-    pub fn apic_id(self) -> u32 {
-        self.data().apic_id.load(Relaxed).into()
+    /// The machine's own name for it: its APIC id, the affinity fields of its `MPIDR_EL1`, or its
+    /// hart id.
+    pub fn hardware_id(self) -> u64 {
+        self.data().hardware_id.load(Relaxed)
     }
 
     /// Whether it is running, and takes interrupts.
@@ -39,7 +41,7 @@ impl CpuId {
         ONLINE.load(SeqCst) & self.bit() != 0
     }
 
-    pub(super) fn set_online(self, online: bool) {
+    pub(crate) fn set_online(self, online: bool) {
         if online {
             ONLINE.fetch_or(self.bit(), SeqCst);
         } else {
@@ -52,7 +54,7 @@ impl CpuId {
     }
 
     #[inline]
-    pub(super) fn data(self) -> &'static PerCpu {
+    pub(crate) fn data(self) -> &'static PerCpu {
         &PER_CPU[self.index()]
     }
 }
@@ -65,46 +67,50 @@ impl fmt::Display for CpuId {
 
 /// One CPU's data. All zeros is the right start for the boot CPU.
 #[repr(C, align(128))]
-pub(super) struct PerCpu {
+pub(crate) struct PerCpu {
     index: AtomicUsize,
     /// Where its slot is in a `KernelCpus`, or [`NO_SLOT`].
-    pub(super) slot_offset: AtomicUsize,
-    pub(super) task_word: AtomicUsize,
+    pub(crate) slot_offset: AtomicUsize,
+    pub(crate) task_word: AtomicUsize,
     /// The handlers that are under way on it.
-    pub(super) depth: AtomicUsize,
+    pub(crate) depth: AtomicUsize,
     /// The NMIs that it has taken and not finished with.
-    pub(super) nmis: AtomicUsize,
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) nmis: AtomicUsize,
     /// The latest shootdown that it has answered.
-    pub(super) flushed: AtomicU64,
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) flushed: AtomicU64,
     /// Where `start.s` puts its stack pointer, once its stacks are mapped.
-    pub(super) stack_top: AtomicU64,
+    pub(crate) stack_top: AtomicU64,
     /// Closures for its interrupt handler.
-    pub(super) calls: Mailbox,
+    pub(crate) calls: Mailbox,
     /// The same, for those that take no lock, and whose sender may give up.
-    pub(super) offers: Mailbox,
+    pub(crate) offers: Mailbox,
     /// Closures for its idle loop.
-    pub(super) tasks: Mailbox,
-    apic_id: AtomicU8,
+    pub(crate) tasks: Mailbox,
+    pub(crate) hardware_id: AtomicU64,
 }
 
 /// The distance between two CPUs' slots: a pair of cache lines, as they are fetched in pairs.
-pub(super) const SLOT_BYTES: usize = 128;
+pub(crate) const SLOT_BYTES: usize = 128;
 /// The slot offset within a handler that may have interrupted the heap, or a panic. It is negative.
-pub(super) const NO_SLOT: usize = usize::MAX;
+pub(crate) const NO_SLOT: usize = usize::MAX;
 
-pub(super) static PER_CPU: [PerCpu; MAX_CPUS] = [const {
+pub(crate) static PER_CPU: [PerCpu; MAX_CPUS] = [const {
     PerCpu {
         index: AtomicUsize::new(0),
         slot_offset: AtomicUsize::new(0),
         task_word: AtomicUsize::new(0),
         depth: AtomicUsize::new(0),
+        #[cfg(target_arch = "x86_64")]
         nmis: AtomicUsize::new(0),
+        #[cfg(target_arch = "x86_64")]
         flushed: AtomicU64::new(0),
         stack_top: AtomicU64::new(0),
         calls: Mailbox::closed(),
         offers: Mailbox::closed(),
         tasks: Mailbox::closed(),
-        apic_id: AtomicU8::new(0),
+        hardware_id: AtomicU64::new(0),
     }
 }; MAX_CPUS];
 
@@ -112,16 +118,12 @@ static POSSIBLE: AtomicU8 = AtomicU8::new(1);
 static ONLINE: AtomicU64 = AtomicU64::new(1);
 static PRESENT: AtomicU64 = AtomicU64::new(1);
 
-/// Reads the word at `OFFSET` in this CPU's data, in one instruction.
+/// Reads the word at `OFFSET` in this CPU's data.
 #[inline(always)]
-pub(super) fn read_local<const OFFSET: usize>() -> usize {
+pub(crate) fn read_local<const OFFSET: usize>() -> usize {
     const { assert!(OFFSET + size_of::<usize>() <= size_of::<PerCpu>()) };
-    let word;
-    // SAFETY: by *Based* the word is within this CPU's data.
-    unsafe {
-        asm!("mov {}, gs:[{}]", out(reg) word, const OFFSET, options(nostack, preserves_flags, readonly));
-    }
-    word
+    // SAFETY: the word is within the data, as just checked.
+    unsafe { This::read_local::<OFFSET>() }
 }
 
 /// The CPU that this code runs on. It works anywhere, an NMI included.
@@ -153,21 +155,24 @@ fn members(mut set: u64) -> impl Iterator<Item = CpuId> + Clone {
     })
 }
 
-/// Gives the boot CPU its APIC id, before any call of [`add`].
-pub(super) fn set_boot_apic_id(apic_id: u8) {
-    CpuId::BOOT.data().apic_id.store(apic_id, Relaxed);
+/// Opens the boot CPU to calls and gives it its hardware id, before any call of [`add`].
+pub(crate) fn set_up_boot_cpu(hardware_id: u64) {
+    let data = CpuId::BOOT.data();
+    data.hardware_id.store(hardware_id, Relaxed);
+    data.calls.open();
+    data.offers.open();
 }
 
 /// Numbers a CPU, unless it has a number or there is none left. Only the boot code calls this.
-pub(super) fn add(apic_id: u8, is_present: bool) {
-    if possible().len() == MAX_CPUS || possible().any(|cpu| cpu.apic_id() == apic_id.into()) {
+pub(crate) fn add(hardware_id: u64, is_present: bool) {
+    if possible().len() == MAX_CPUS || possible().any(|cpu| cpu.hardware_id() == hardware_id) {
         return;
     }
     let cpu = CpuId(POSSIBLE.fetch_add(1, Relaxed));
     let data = cpu.data();
     data.index.store(cpu.index(), Relaxed);
     data.slot_offset.store(cpu.index() * SLOT_BYTES, Relaxed);
-    data.apic_id.store(apic_id, Relaxed);
+    data.hardware_id.store(hardware_id, Relaxed);
     if is_present {
         PRESENT.fetch_or(cpu.bit(), Relaxed);
     }

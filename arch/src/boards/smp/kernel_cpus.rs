@@ -6,8 +6,8 @@ use core::mem::offset_of;
 use runheap::{CpuSlot, Cpus};
 
 use super::percpu::{self, MAX_CPUS, PerCpu, SLOT_BYTES};
-use super::{calls, tlb};
-use crate::x86::mask::{mask, restore};
+use super::{Machine, This, calls};
+use crate::isa::mask::{mask, restore};
 
 #[repr(align(128))]
 struct Padded(CpuSlot);
@@ -17,7 +17,7 @@ const _: () = assert!(size_of::<Padded>() == SLOT_BYTES);
 /// The [`Cpus`] of a kernel that boots with this crate: `SmpHeap::new(KernelCpus::new())`.
 ///
 /// It works from the first instruction, and each heap has a value of its own. Interrupt handlers may
-/// use the heap. In an NMI or a page fault, there is no slot.
+/// use the heap. In a PC's NMI or page fault, there is no slot.
 ///
 /// The heap takes other CPUs' caches by an interrupt. It skips a CPU that keeps them masked for
 /// about 20 ms, and does not wait for that one again until it has unmasked them.
@@ -67,6 +67,6 @@ unsafe impl Cpus for KernelCpus {
     }
 
     fn relax(&self) {
-        tlb::relax();
+        This::relax();
     }
 }

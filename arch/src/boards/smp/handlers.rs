@@ -6,14 +6,14 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::{error, fmt, mem, ptr};
 
 /// Up to `N` functions. Each entry is null or a `fn(&A) -> R`.
-pub(super) struct Handlers<A, R, const N: usize>([AtomicPtr<()>; N], PhantomData<fn(&A) -> R>);
+pub(crate) struct Handlers<A, R, const N: usize>([AtomicPtr<()>; N], PhantomData<fn(&A) -> R>);
 
 impl<A, R, const N: usize> Handlers<A, R, N> {
-    pub(super) const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self([const { AtomicPtr::new(ptr::null_mut()) }; N], PhantomData)
     }
 
-    pub(super) fn add(&'static self, handler: fn(&A) -> R) -> Result<Registration, HandlerError> {
+    pub(crate) fn add(&'static self, handler: fn(&A) -> R) -> Result<Registration, HandlerError> {
         let claim = |entry: &&AtomicPtr<()>| {
             let claimed =
                 entry.compare_exchange(ptr::null_mut(), handler as *mut (), Release, Relaxed);
@@ -24,7 +24,7 @@ impl<A, R, const N: usize> Handlers<A, R, N> {
     }
 
     /// Calls each handler as the iterator reaches it.
-    pub(super) fn call(&self, argument: &A) -> impl Iterator<Item = R> {
+    pub(crate) fn call(&self, argument: &A) -> impl Iterator<Item = R> {
         self.0.iter().filter_map(move |entry| {
             // SAFETY: only `add` stores anything but null, and it stores a function of this type.
             let handler: Option<fn(&A) -> R> = unsafe { mem::transmute(entry.load(Acquire)) };
@@ -58,7 +58,7 @@ impl Drop for Registration {
 pub enum HandlerError {
     /// A vector has room for one handler, and any other event for eight.
     Full,
-    /// The vector is outside [`FREE_VECTORS`](super::interrupts::FREE_VECTORS).
+    /// The vector is outside the PC's `FREE_VECTORS`.
     ReservedVector,
 }
 

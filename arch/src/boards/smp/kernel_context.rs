@@ -4,15 +4,16 @@ use core::mem::offset_of;
 
 use runheap::tags::{Context, Cpu};
 
-use super::layout::{self, Stack};
 use super::percpu::{self, PerCpu};
-use super::{backtrace, interrupts};
-use crate::x86::callers::{callers, pointers};
-use crate::x86::mask::{mask, restore};
+use super::{Machine, This, backtrace, handling};
+use crate::boards::link::symbol;
+use crate::callers;
+use crate::isa::frame::pointers;
+use crate::isa::mask::{mask, restore};
 
 /// The [`Context`] of a kernel that boots with this crate: `Tags<KernelContext, _>`.
 ///
-/// Scopes live in the [`task_word`](interrupts::task_word), so each handler starts with none. Call
+/// Scopes live in the [`task_word`](handling::task_word), so each handler starts with none. Call
 /// stacks come from frame pointers.
 #[derive(Clone, Copy, Debug)]
 pub struct KernelContext;
@@ -21,12 +22,12 @@ pub struct KernelContext;
 unsafe impl Context for KernelContext {
     #[inline]
     fn scope_word() -> usize {
-        interrupts::task_word()
+        handling::task_word()
     }
 
     #[inline]
     fn set_scope_word(word: usize) {
-        interrupts::set_task_word(word);
+        handling::set_task_word(word);
     }
 
     #[inline(always)]
@@ -45,14 +46,14 @@ unsafe impl Context for KernelContext {
 
     #[inline(always)]
     fn callers(frames: &mut [usize]) {
-        let (rsp, rbp) = pointers();
-        let stack = Stack::Main.range(percpu::current().index());
-        if stack.contains(&(rsp as u64)) {
+        let (sp, fp) = pointers();
+        let stack = This::stack(percpu::current());
+        if stack.contains(&sp) {
             // SAFETY: a CPU's stack is mapped, and this is running on it.
-            record(frames, unsafe { callers(stack.end as usize) });
+            record(frames, unsafe { callers(stack.end) });
         } else {
             // The stack is one that the kernel made, so any read may fault.
-            record(frames, backtrace::callers(rbp));
+            record(frames, backtrace::callers(fp));
         }
     }
 }
@@ -60,7 +61,8 @@ unsafe impl Context for KernelContext {
 /// A handler's stack ends where it was entered, or each place that it interrupted would be a site.
 #[inline(always)]
 fn record(frames: &mut [usize], calls: impl Iterator<Item = usize>) {
-    let calls = calls.take_while(|&call| !layout::exception_stubs().contains(&(call as u64)));
+    let stubs = symbol!(__runheap_exception_stubs)..symbol!(__runheap_exception_stubs_end);
+    let calls = calls.take_while(|call| !stubs.contains(call));
     for (frame, call) in frames.iter_mut().zip(calls) {
         *frame = call;
     }

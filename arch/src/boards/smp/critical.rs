@@ -1,4 +1,4 @@
-//! The PC's implementation of the `critical-section` crate.
+//! The implementation, for any number of CPUs, of the `critical-section` crate.
 
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -6,8 +6,8 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use critical_section::RawRestoreState;
 
 use super::cpu::{self, MAX_CPUS};
-use super::{interrupts, tlb};
-use crate::x86::mask::{IF, mask, restore};
+use super::{Machine, This, handling};
+use crate::isa::mask::{IF, mask, restore};
 
 struct Section;
 
@@ -26,7 +26,7 @@ const _: () = assert!(MAX_CPUS << 1 <= CPU_BITS);
 unsafe impl critical_section::Impl for Section {
     unsafe fn acquire() -> RawRestoreState {
         let was_unmasked = mask() & IF != 0;
-        let me = interrupts::depth() << DEPTH_SHIFT | (cpu::current().index() + 1) << 1;
+        let me = handling::depth() << DEPTH_SHIFT | (cpu::current().index() + 1) << 1;
         let holder = HOLDER.load(Relaxed) & !1;
         let outermost = holder & CPU_BITS != me & CPU_BITS;
         // Masking does not hold back an NMI, which could neither wait nor share.
@@ -36,7 +36,7 @@ unsafe impl critical_section::Impl for Section {
         );
         let claim = me | usize::from(was_unmasked);
         while outermost && HOLDER.compare_exchange(0, claim, Acquire, Relaxed).is_err() {
-            tlb::relax();
+            This::relax();
         }
         outermost
     }

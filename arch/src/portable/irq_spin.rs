@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use lock_api::{GuardNoSend, RawMutex};
 
-use super::mask::{mask, restore};
+use crate::isa::mask::{mask, restore};
 
 /// A spin lock that masks interrupts while it is held, and then leaves them as it found them. As
 /// `LockedHeap<IrqSpin>`, it makes a heap that interrupt handlers may use.
@@ -13,8 +13,10 @@ use super::mask::{mask, restore};
 /// Release nested locks in the reverse order of taking them, or interrupts come back too early. An
 /// NMI is not masked, so its handler may only *try* to lock.
 ///
-/// A CPU that waits has its interrupts as it had them before. With the feature `boot` it also
-/// answers TLB shootdowns, so the holder may send one.
+/// A CPU that waits has its interrupts as it had them before. On a PC with the feature `boot` it
+/// also answers TLB shootdowns, so the holder may send one.
+///
+/// It is for ring 0, for EL1 and above, and for RISC-V's machine and supervisor modes.
 #[derive(Debug)]
 pub struct IrqSpin {
     held: AtomicBool,
@@ -26,9 +28,9 @@ impl IrqSpin {
     #[cold]
     fn wait_and_lock(&self) {
         while self.held.load(Relaxed) || !self.try_lock() {
-            #[cfg(all(feature = "boot", target_os = "none"))]
-            super::__runheap_relax();
-            #[cfg(not(all(feature = "boot", target_os = "none")))]
+            #[cfg(all(feature = "boot", target_os = "none", target_arch = "x86_64"))]
+            crate::isa::__runheap_relax();
+            #[cfg(not(all(feature = "boot", target_os = "none", target_arch = "x86_64")))]
             core::hint::spin_loop();
         }
     }

@@ -27,35 +27,35 @@ struct Letter<'a> {
 
 /// Room for one letter. Only the CPU that owns it opens, closes and serves it.
 #[cfg_attr(loom, derive(Default))]
-pub(super) struct Mailbox(AtomicPtr<Letter<'static>>);
+pub(crate) struct Mailbox(AtomicPtr<Letter<'static>>);
 
 impl Mailbox {
     #[cfg(not(loom))]
-    pub(super) const fn closed() -> Self {
+    pub(crate) const fn closed() -> Self {
         Self(AtomicPtr::new(CLOSED))
     }
 
-    pub(super) fn open(&self) {
+    pub(crate) fn open(&self) {
         // It may be open already, with a letter in it.
         let _ = self.0.compare_exchange(CLOSED, EMPTY, Release, Relaxed);
     }
 
     /// Returns false if there is a letter to serve first.
-    pub(super) fn try_close(&self) -> bool {
+    pub(crate) fn try_close(&self) -> bool {
         let closed = self.0.compare_exchange(EMPTY, CLOSED, Release, Relaxed);
         closed.is_ok()
     }
 
-    pub(super) fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         self.0.load(Acquire) != CLOSED
     }
 
-    pub(super) fn has_letter(&self) -> bool {
+    pub(crate) fn has_letter(&self) -> bool {
         is_letter(self.0.load(Relaxed))
     }
 
     /// Runs the closure that is waiting, if there is one.
-    pub(super) fn serve(&self) {
+    pub(crate) fn serve(&self) {
         let take = |address| is_letter(address).then_some(EMPTY);
         if let Ok(letter) = self.0.fetch_update(AcqRel, Relaxed, take)
             && letter != UNANSWERED
@@ -76,7 +76,7 @@ fn is_letter(address: Address) -> bool {
 /// Puts `work` in each mailbox that is open, and calls the `ring` that comes with it. Then it runs
 /// `meanwhile`, and waits until all have run `work`. Whenever it waits, it calls `relax`. Once that
 /// returns false, it waits only for those that have begun.
-pub(super) fn deliver<'a>(
+pub(crate) fn deliver<'a>(
     work: &(dyn Fn() + Sync),
     mailboxes: impl Iterator<Item = (&'a Mailbox, impl FnOnce())> + Clone,
     meanwhile: impl FnOnce(),

@@ -3,19 +3,13 @@
 use core::cell::Cell;
 use core::iter;
 
-use x86_64::instructions::interrupts::without_interrupts;
-
-use super::apic::{self, Ipi, vector};
-use super::clock::cycles;
-use super::interrupts::as_handler;
+use super::handling::as_handler;
 use super::mailbox::{self, Mailbox};
+use super::masking::without_interrupts;
 use super::percpu::{self, CpuId, PerCpu};
-use super::tlb;
+use super::{Machine, This};
 
 type Mutex<T> = spin::mutex::SpinMutex<T>;
-
-/// Cycles of the time-stamp counter, about 20 ms: a virtual CPU may have to wait its turn on its host.
-const PATIENCE: u64 = 1 << 26;
 
 /// Runs `work` on every online CPU, as an interrupt handler, and waits for them all.
 ///
@@ -41,17 +35,17 @@ fn call(cpus: impl Iterator<Item = CpuId> + Clone, work: &(dyn Fn() + Sync)) {
     mailbox::deliver(work, others(cpus.clone(), |it| &it.calls), own_part, wait);
 }
 
-/// Runs `work` on each other CPU that takes an interrupt within [`PATIENCE`]. It must take no lock,
+/// Runs `work` on each other CPU that takes an interrupt within about 20 ms. It must take no lock,
 /// as it may also run on a CPU that is waiting here with one held. No other closure does.
-pub(super) fn offer_to_others(work: &(dyn Fn() + Sync)) {
-    let start = Cell::new(cycles());
+pub(crate) fn offer_to_others(work: &(dyn Fn() + Sync)) {
+    let start = Cell::new(This::ticks());
     let wait = || {
         serve(&percpu::current().data().offers);
-        tlb::relax();
-        cycles().wrapping_sub(start.get()) < PATIENCE
+        This::relax();
+        This::ticks().wrapping_sub(start.get()) < This::patience()
     };
     // The wait for one mailbox that was full must not use up the time that the others have.
-    let restart = || start.set(cycles());
+    let restart = || start.set(This::ticks());
     mailbox::deliver(
         work,
         others(percpu::online(), |it| &it.offers),
@@ -66,11 +60,8 @@ fn others(
     mailbox: fn(&PerCpu) -> &Mailbox,
 ) -> impl Iterator<Item = (&'static Mailbox, impl FnOnce())> + Clone {
     let here = percpu::current();
-    cpus.filter(move |&cpu| cpu != here).map(move |cpu| {
-        // SAFETY: the vector is not an exception's.
-        let ring = move || unsafe { apic::send(cpu, Ipi::Fixed(vector::CALL)) };
-        (mailbox(cpu.data()), ring)
-    })
+    let others = cpus.filter(move |&cpu| cpu != here);
+    others.map(move |cpu| (mailbox(cpu.data()), move || This::ring(cpu)))
 }
 
 fn own_mailboxes() -> impl Iterator<Item = &'static Mailbox> {
@@ -79,7 +70,7 @@ fn own_mailboxes() -> impl Iterator<Item = &'static Mailbox> {
 }
 
 /// The handler that runs the closures that other CPUs have for this one.
-pub(super) fn answer() {
+pub(crate) fn answer() {
     own_mailboxes().for_each(Mailbox::serve);
 }
 
@@ -92,17 +83,17 @@ fn serve(mailbox: &Mailbox) {
 /// One turn of a wait for another CPU, which may itself be waiting for this one.
 pub(crate) fn relax() {
     own_mailboxes().for_each(serve);
-    tlb::relax();
+    This::relax();
 }
 
 /// The same, for a delivery that is never given up.
-pub(super) fn wait() -> bool {
+pub(crate) fn wait() -> bool {
     relax();
     true
 }
 
 /// Gives `run` a shareable closure whose first call is `work`. Returns the result, if there was one.
-pub(super) fn lend_once<T: Send>(
+pub(crate) fn lend_once<T: Send>(
     work: impl FnOnce() -> T + Send,
     run: impl FnOnce(&(dyn Fn() + Sync)),
 ) -> Option<T> {
