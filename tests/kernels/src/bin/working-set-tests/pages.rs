@@ -55,6 +55,8 @@ fn counting_everywhere_adds_only_the_kernels_own_few_pages() {
 fn a_large_page_that_could_not_be_split_counts_whole_and_the_report_says_so() {
     let mut boot = take_boot();
     let mut probe = Probe::new(&mut boot, Probe::MIN_BYTES + 8 * PAGE).unwrap();
+    // The probe touches its own memory, which must not share a large page with the field.
+    boot.frames.take_region(2 * MIB).unwrap();
     let field = Field::new(&mut boot, 8 * MIB);
     let measurement = probe.start(field.config().mode(Mode::Pages)).unwrap();
     field.read(4 * MIB);
