@@ -152,10 +152,8 @@ fn a_double_free_is_refused_while_its_frame_is_being_reported() {
     let bytes = frames.report_free(|range| {
         for count in [1, 100, 8192] {
             // SAFETY: nothing touches these frames.
-            assert_eq!(
-                unsafe { frames.free(range.start, count) },
-                Err(FrameError::AlreadyFree)
-            );
+            let freed = unsafe { frames.free(range.start, count) };
+            assert_eq!(freed, Err(FrameError::AlreadyFree));
         }
         frames.check().map_err(|_| Refused)
     });
