@@ -7,6 +7,7 @@ extern crate alloc;
 
 mod cpus;
 mod drain;
+mod frames;
 mod handlers;
 mod heap;
 #[cfg(target_arch = "x86_64")]
