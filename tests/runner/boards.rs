@@ -98,13 +98,58 @@ fn ram_is_what_the_device_tree_says() {
             let run = runheap(&["--cpus=2", &format!("--memory={mebibytes}"), "boot"])
                 .args([kernel(board, "faults"), "ram", "--qemu-args", more])
                 .exits(0);
-            let (_, rest) = run.stdout.split_once("free MiB: ").unwrap();
-            let free: u32 = rest.split_whitespace().next().unwrap().parse().unwrap();
+            let free = number_after(&run, "free MiB: ");
             assert!(
                 (mebibytes - 6..mebibytes).contains(&free),
                 "{board}: {free}"
             );
         }
+    }
+}
+
+fn number_after(run: &Run, label: &str) -> u64 {
+    let (_, rest) = run.stdout.split_once(label).expect(label);
+    rest.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_device_tree_may_have_deleted_parts_and_reserve_the_ram_after_the_image() {
+    const RESERVED: u64 = 32 << 20;
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("tree");
+    for (board, ram) in [("riscv64", 0x8000_0000), ("aarch64", 0x4000_0000_u64)] {
+        let boot = |qemu_args| {
+            let mut command = runheap(&["--cpus=2", "--memory=64", "boot"]);
+            command.args([kernel(board, "faults"), "ram=all", "--qemu-args", qemu_args]);
+            command.current_dir(folder.path());
+            command
+        };
+        boot("-machine dumpdtb=tree").output().unwrap();
+        let mut tree = fs::read(&file).unwrap();
+        let word = |tree: &[u8], at| u32::from_be_bytes(*tree[at..].first_chunk().unwrap());
+        let set = |tree: &mut [u8], at, value: usize| {
+            tree[at..][..4].copy_from_slice(&(value as u32).to_be_bytes());
+        };
+
+        // Deletes the property that follows the name of `/cpus`'s first CPU, as libfdt would.
+        let name = tree.windows(8).position(|it| it == b"cpu@0\0\0\0");
+        let property = name.unwrap() + 8;
+        let len = 12 + word(&tree, property + 4) as usize;
+        (0..len)
+            .step_by(4)
+            .for_each(|at| set(&mut tree, property + at, 4));
+
+        // The strings come last. A new list of reservations goes after them.
+        let end = ((word(&tree, 12) + word(&tree, 32)) as usize).next_multiple_of(8);
+        tree.resize(end, 0);
+        tree.extend([ram, RESERVED, 0, 0].map(u64::to_be_bytes).concat());
+        set(&mut tree, 4, end + 32);
+        set(&mut tree, 16, end);
+        fs::write(&file, tree).unwrap();
+
+        let run = boot("-dtb tree").exits(0);
+        assert!(number_after(&run, "command line at: ") >= ram + RESERVED);
+        assert!((30..32).contains(&number_after(&run, "free MiB: ")));
     }
 }
 

@@ -1,8 +1,7 @@
 //! From a board's entry code to the kernel's main function.
 
+use core::ops::Range;
 use core::ptr;
-
-use fdt::Fdt;
 
 use super::{Board, CRASH_STACK_BYTES, STACK_BYTES, This, line, tree};
 use crate::boards::frames::Frames;
@@ -41,9 +40,9 @@ impl Boot {
 
 /// # Safety
 /// Only a board's entry code calls this, once, with the address of the machine's device tree.
-pub(crate) unsafe extern "C" fn start(device_tree: *const u8) -> ! {
+pub(crate) unsafe extern "C" fn start(device_tree: *mut u8) -> ! {
     // SAFETY: the loader put the tree there, and no free RAM is written until it has been read.
-    let tree = unsafe { Fdt::from_ptr(device_tree) }.expect("the device tree is damaged");
+    let tree = unsafe { tree::open(device_tree) };
     // SAFETY: the caller's promise.
     unsafe { This::set_up(&tree) };
     This::set_up_cpu();
@@ -52,22 +51,40 @@ pub(crate) unsafe extern "C" fn start(device_tree: *const u8) -> ! {
     let (mut ram, reserved) = (tree::ram(&tree), tree::reserved(&tree));
 
     // The command line is all that is kept of the tree, which then cuts no hole in the free RAM.
-    let (text, image_end) = (tree::command_line(&tree), symbol!(__bss_end));
-    let (copy, len) = (ptr::with_exposed_provenance_mut(image_end), text.len());
-    // SAFETY: the RAM after the image is unused, and the copy keeps its part for good.
+    let text = tree::command_line(&tree);
+    let (text, len) = (text.as_ptr(), text.len());
+    keep_within(&mut ram, symbol!(__bss_end) as u64..This::RAM_LIMIT);
+    let place = lowest_free(&ram, &reserved, len as u64).expect("the device tree has no free RAM");
+    keep_within(&mut ram, place.end..This::RAM_LIMIT);
+    let copy = ptr::with_exposed_provenance_mut(place.start as usize);
+    // SAFETY: that RAM is free but for the tree, which is not read again, and it is the copy's for good.
     line::set_command_line(unsafe {
-        ptr::copy(text.as_ptr(), copy, len);
+        ptr::copy(text, copy, len);
         str::from_utf8_unchecked(core::slice::from_raw_parts(copy, len))
     });
 
-    for range in &mut ram {
-        let start = range.start.max((image_end + len) as u64);
-        *range = start..range.end.min(This::RAM_LIMIT).max(start);
-    }
     // SAFETY: the tree calls this RAM, and all that is in use is reserved or below it. By
     // *Direct* it needs no offset.
     let frames = unsafe { Frames::new(&ram, &reserved, 0) };
     let cpus = CpuControl(());
     __runheap_main(Boot { frames, cpus });
     runheap_guest::exit(true)
+}
+
+fn keep_within(ram: &mut [Range<u64>], bounds: Range<u64>) {
+    for range in ram {
+        let start = range.start.max(bounds.start);
+        *range = start..range.end.min(bounds.end).max(start);
+    }
+}
+
+/// The lowest `len` bytes that are in one range of `ram`, and in none that is `reserved`.
+fn lowest_free(ram: &[Range<u64>], reserved: &[Range<u64>], len: u64) -> Option<Range<u64>> {
+    let starts = (ram.iter().map(|it| it.start)).chain(reserved.iter().map(|it| it.end));
+    let is_free = |place: &Range<u64>| {
+        (ram.iter()).any(|it| it.contains(&place.start) && place.end <= it.end)
+            && !(reserved.iter()).any(|it| it.start < place.end && place.start < it.end)
+    };
+    let places = starts.map(|start| start..start.saturating_add(len));
+    places.filter(is_free).min_by_key(|place| place.start)
 }

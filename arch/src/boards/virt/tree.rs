@@ -1,7 +1,7 @@
 //! What the device tree says of RAM, CPUs and the command line.
 
-use core::array;
 use core::ops::Range;
+use core::{array, slice};
 
 use fdt::Fdt;
 use fdt::node::{FdtNode, NodeProperty};
@@ -10,6 +10,53 @@ use crate::boards::smp::percpu;
 
 /// RAM in any further ranges goes unused. Those that are left over are empty.
 type Ranges = [Range<u64>; 32];
+
+/// # Safety
+/// A device tree is at `address`, in RAM that nothing else uses while the result lives.
+pub(super) unsafe fn open<'a>(address: *mut u8) -> Fdt<'a> {
+    const DAMAGED: &str = "the device tree is missing or damaged";
+    // SAFETY: the caller's promise.
+    let bytes = unsafe { Fdt::from_ptr(address) }.map(|tree| tree.total_size());
+    // SAFETY: the same, and that is its size.
+    let blob = unsafe { slice::from_raw_parts_mut(address, bytes.expect(DAMAGED)) };
+    remove_nops(blob).expect(DAMAGED);
+    Fdt::new(blob).expect(DAMAGED)
+}
+
+/// Closes the gaps that a loader leaves where it deletes a node or a property, as QEMU does in a tree
+/// from `-dtb`. The `fdt` crate misses all that follows one, or panics.
+fn remove_nops(blob: &mut [u8]) -> Option<()> {
+    const OFF_DT_STRUCT: usize = 8;
+    const BEGIN_NODE: usize = 1;
+    const END_NODE: usize = 2;
+    const PROP: usize = 3;
+    const NOP: usize = 4;
+    const END: usize = 9;
+    let word =
+        |blob: &[u8], at: usize| Some(u32::from_be_bytes(*blob.get(at..)?.first_chunk()?) as usize);
+    let mut from = word(blob, OFF_DT_STRUCT)?;
+    let mut to = from;
+    loop {
+        let token = word(blob, from)?;
+        let len = match token {
+            // The token, and a name that ends in a zero.
+            BEGIN_NODE => 4 + blob[from + 4..].iter().position(|&it| it == 0)? + 1,
+            // The token, the value's length, the name's offset, and the value.
+            PROP => 12 + word(blob, from + 4)?,
+            END_NODE | NOP | END => 4,
+            _ => return None,
+        };
+        let end = Some(from + len.next_multiple_of(4)).filter(|&it| it <= blob.len())?;
+        if token != NOP {
+            blob.copy_within(from..end, to);
+            to += end - from;
+        }
+        if token == END {
+            return Some(());
+        }
+        from = end;
+    }
+}
 
 pub(super) fn ram(tree: &Fdt<'_>) -> Ranges {
     let nodes = tree.find_all_nodes("/memory");

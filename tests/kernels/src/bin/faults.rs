@@ -28,7 +28,8 @@ fn main(mut boot: runheap_arch::Boot) {
         work();
     } else if argument("hang").is_some() {
         wait();
-    } else if argument("ram").is_some() {
+    } else if let Some(text) = argument("ram") {
+        defmt::info!("command line at: {}", text.as_ptr().addr());
         touch_all_ram(&mut boot.frames);
     } else if argument("fail").is_some() {
         runheap_guest::exit(false);
