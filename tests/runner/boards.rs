@@ -154,6 +154,14 @@ fn a_device_tree_may_have_deleted_parts_and_reserve_the_ram_after_the_image() {
 }
 
 #[test]
+fn aarch64_refuses_to_run_at_el3() {
+    runheap(&["--cpus=4", "boot", kernel("aarch64", "faults")])
+        .args(["--qemu-args", "-machine secure=on"])
+        .exits(1)
+        .says(&["entered at EL3"]);
+}
+
+#[test]
 fn the_lock_the_stack_walks_and_tags_need_no_boot_code_in_any_privileged_mode() {
     let project = Project::new("virt");
     let at_el2 = ["--", "--qemu-args", "-machine virtualization=on"];

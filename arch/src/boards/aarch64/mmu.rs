@@ -35,8 +35,10 @@ pub(super) const MAIR: u64 = 0x00ff;
 /// Addresses of 39 bits (T0SZ) for 40 (IPS), in 4 KiB pages. Walks are cached and shared (IRGN0,
 /// ORGN0, SH0), and there is no upper half (EPD1, TG1).
 pub(super) const TCR: u64 = 25 | 2 << 32 | 1 << 8 | 1 << 10 | 3 << 12 | 1 << 23 | 2 << 30;
-/// The bits that are reserved as ones, and the MMU (M) and both caches (C, I).
-pub(super) const SCTLR: u64 = 0x30d0_0800 | 1 | 1 << 2 | 1 << 12;
+/// Only the bits that are reserved as ones.
+pub(super) const SCTLR_OFF: u64 = 0x30d0_0800;
+/// Those, and the MMU (M) and both caches (C, I).
+pub(super) const SCTLR: u64 = SCTLR_OFF | 1 | 1 << 2 | 1 << 12;
 
 bitflags! {
     #[derive(Clone, Copy)]

@@ -36,6 +36,7 @@ global_asm!(
     MAIR = const mmu::MAIR,
     TCR = const mmu::TCR,
     SCTLR = const mmu::SCTLR,
+    SCTLR_OFF = const mmu::SCTLR_OFF,
     CRASH_STACK_BYTES = const CRASH_STACK_BYTES,
     STACK_TOP = const offset_of!(PerCpu, stack_top),
     per_cpu = sym percpu::PER_CPU,
@@ -66,6 +67,10 @@ impl Board for Arm {
 
     unsafe fn set_up(tree: &Fdt<'_>) {
         UARTCR.write(UARTCR_UARTEN_TXE_RXE);
+        assert!(
+            read!("CurrentEL") >> 2 == 1,
+            "the kernel was entered at EL3: enter it at EL1 or EL2, without `secure=on`"
+        );
         psci::set_up(tree);
         // SAFETY: the caller's promise.
         unsafe { gic::set_up(tree) };

@@ -15,6 +15,30 @@ __runheap_start:
     csel x19, x19, x0, eq
     bl .Lenter_el1
 
+    // At EL3 every CPU comes here at once. The first goes on, to report that.
+    mrs x0, CurrentEL
+    cmp x0, #(3 << 2)
+    b.ne 5f
+    mrs x0, mpidr_el1
+    tst x0, #0xffffff
+    b.eq 5f
+4:  wfi
+    b 4b
+
+    // Until the MMU is on, stores go past the caches. A line that the loader left in them would
+    // later hide those stores, or be written over them.
+5:  mrs x0, ctr_el0
+    ubfx x0, x0, #16, #4            // DminLine: the shortest line has 2 to this many words.
+    mov x2, #4
+    lsl x2, x2, x0
+    address x0, __stack_bottom
+    address x1, __bss_end
+6:  dc civac, x0
+    add x0, x0, x2
+    cmp x0, x1
+    b.lo 6b
+    dsb sy
+
     address x0, __bss_start
     address x1, __bss_end
 1:  cmp x0, x1
@@ -54,12 +78,25 @@ __runheap_other_cpu:
     msr hcr_el2, x0
     mrs x0, mpidr_el1
     msr vmpidr_el2, x0
+    mrs x0, midr_el1
+    msr vpidr_el2, x0
     mov x0, #3
     msr cnthctl_el2, x0
     msr cntvoff_el2, xzr
     mov x0, #0x33ff
     msr cptr_el2, x0
-    mov x0, #0x3c5                  // EL1 on its own stack, with all masked.
+    // A reset to EL2 leaves these unknown: EL1's MMU, and the id that tags its translations.
+    ldr x0, ={SCTLR_OFF}
+    msr sctlr_el1, x0
+    msr vttbr_el2, xzr
+    // If the CPU has the registers of a GIC of version 3, EL1 may use them (SRE, Enable).
+    mrs x0, id_aa64pfr0_el1
+    tst x0, #(0xf << 24)
+    b.eq 7f
+    mov x0, #9
+    msr icc_sre_el2, x0
+    isb
+7:  mov x0, #0x3c5                  // EL1 on its own stack, with all masked.
     msr spsr_el2, x0
     adr x0, 3f
     msr elr_el2, x0
@@ -82,6 +119,7 @@ __runheap_other_cpu:
     msr ttbr0_el1, x0
     dsb sy
     tlbi vmalle1
+    ic iallu
     dsb nsh
     isb
     ldr x0, ={SCTLR}
