@@ -18,7 +18,7 @@ fn of_hart<T>(array: usize, cpu: CpuId) -> Register<T> {
 }
 
 /// Keeps accesses to memory and to devices in order, which the atomics' fences don't.
-fn fence() {
+pub(super) fn fence() {
     // SAFETY: it changes nothing.
     unsafe { asm!("fence iorw, iorw", options(nostack)) };
 }

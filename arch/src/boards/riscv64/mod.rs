@@ -114,8 +114,11 @@ impl Board for RiscV {
     }
 
     fn write(byte: u8) {
+        // These keep the byte within the line's lock, whose own fences order only memory.
+        clint::fence();
         while LSR.read() & LSR_THRE == 0 {}
         THR.write(byte);
+        clint::fence();
     }
 
     fn exit(status: u32) -> ! {
