@@ -1,13 +1,14 @@
 //! The PC, as the code for several CPUs sees it.
 
 use core::arch::asm;
+use core::mem::offset_of;
 use core::ops::Range;
 
 use x86_64::instructions::interrupts;
 
 use super::apic::{self, Ipi, vector};
 use super::layout::{self, Stack};
-use super::percpu::CpuId;
+use super::percpu::{CpuId, PerCpu};
 use super::{clock, startup, timer, tlb};
 use crate::boards::smp::Machine;
 
@@ -22,6 +23,14 @@ impl Machine for Pc {
             asm!("mov {}, gs:[{}]", out(reg) word, const OFFSET, options(nostack, preserves_flags, readonly));
         }
         word
+    }
+
+    #[inline(always)]
+    fn set_task_word(word: usize) {
+        // SAFETY: by *Based* that is this CPU's word, and an aligned store is atomic.
+        unsafe {
+            asm!("mov gs:[{}], {}", const offset_of!(PerCpu, task_word), in(reg) word, options(nostack, preserves_flags));
+        }
     }
 
     fn ring(cpu: CpuId) {

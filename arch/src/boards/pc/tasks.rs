@@ -5,7 +5,7 @@
 
 use core::ops::Range;
 use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::{array, error, fmt, mem, ptr};
 
 use x86_64::VirtAddr;
@@ -16,7 +16,7 @@ use x86_64::structures::paging::{
 
 use super::interrupts::{self, Interrupted};
 use super::layout::PAGE_BYTES;
-use super::tlb;
+use super::{percpu, tlb};
 
 const SLOT_BYTES: u64 = 2 << 20;
 const AREA: Range<u64> = 0xffff_fe00_0000_0000..0xffff_fe00_0000_0000 + (SLOT_BYTES << 16);
@@ -171,7 +171,11 @@ static HOOK: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
 /// It runs on the interrupted stack, with interrupts masked, when the tick is over: after the
 /// [`on_timer`](interrupts::on_timer) handlers and the end of the interrupt, and outside any handler.
 /// So it may switch to another task, and return much later, on any CPU. A task that it starts must
-/// unmask interrupts.
+/// unmask interrupts. Code on the stack that a CPU started on, such as `main` and the tasks of
+/// [`CpuControl`](super::cpu::CpuControl), must go on on that CPU.
+///
+/// It is left out at a tick that comes within a [call](super::cpu::call_on) to another CPU or a
+/// [shootdown](tlb::shoot_down), as those must end on the CPU where they began.
 ///
 /// It finds the [`task_word`](interrupts::task_word) 0, and the task gets its own back when the hook
 /// returns. So each task keeps its tag scope.
@@ -186,8 +190,9 @@ pub fn set_preemption_hook(hook: Option<fn(&Interrupted)>) {
 pub(super) fn preempt(at: &Interrupted) {
     // SAFETY: only `set_preemption_hook` stores there: null, or such a function.
     let hook = unsafe { mem::transmute::<*mut (), Option<fn(&Interrupted)>>(HOOK.load(Acquire)) };
+    let is_pinned = percpu::current().data().pins.load(Relaxed) > 0;
     // A handler that has unmasked interrupts is not a task.
-    if let Some(hook) = hook.filter(|_| interrupts::depth() == 0) {
+    if let Some(hook) = hook.filter(|_| interrupts::depth() == 0 && !is_pinned) {
         let word = interrupts::task_word();
         interrupts::set_task_word(0);
         hook(at);

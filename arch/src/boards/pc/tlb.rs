@@ -18,6 +18,7 @@ use x86_64::registers::control::{Cr4, Cr4Flags};
 
 use super::layout::PAGE_BYTES;
 use super::{apic, percpu};
+use crate::boards::smp::handling::pinned;
 
 /// Beyond this many pages, refilling the whole TLB is cheaper than invalidating each.
 const MAX_SINGLE_PAGES: u64 = 32;
@@ -28,6 +29,10 @@ static SHOOTDOWNS: AtomicU64 = AtomicU64::new(0);
 ///
 /// Interrupts may be masked. With other CPUs online, each flushes its whole TLB.
 pub fn shoot_down(range: Range<VirtAddr>) {
+    pinned(|| shoot_down_from_here(range));
+}
+
+fn shoot_down_from_here(range: Range<VirtAddr>) {
     // A CPU that comes online after this has counted itself in and then answers.
     let number = SHOOTDOWNS.fetch_add(1, SeqCst) + 1;
     let here = percpu::current();
@@ -65,11 +70,14 @@ fn __runheap_shoot_down(pages: x86_64::structures::paging::page::PageRange) {
 
 pub(super) fn answer() {
     let latest = SHOOTDOWNS.load(SeqCst);
-    let flushed = &percpu::current().data().flushed;
-    if flushed.load(Relaxed) < latest {
-        flush_all();
-        // A handler may have answered a later one meanwhile.
-        flushed.fetch_max(latest, Release);
+    let flushed = || &percpu::current().data().flushed;
+    if flushed().load(Relaxed) < latest {
+        // A task that moved between these two steps would answer for a CPU that had not flushed.
+        without_interrupts(|| {
+            flush_all();
+            // A handler may have answered a later one meanwhile.
+            flushed().fetch_max(latest, Release);
+        });
     }
 }
 

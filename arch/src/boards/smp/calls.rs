@@ -3,7 +3,7 @@
 use core::cell::Cell;
 use core::iter;
 
-use super::handling::as_handler;
+use super::handling::{as_handler, pinned};
 use super::mailbox::{self, Mailbox};
 use super::masking::without_interrupts;
 use super::percpu::{self, CpuId, PerCpu};
@@ -26,13 +26,12 @@ pub fn call_on<T: Send>(cpu: CpuId, work: impl FnOnce() -> T + Send) -> Option<T
 }
 
 fn call(cpus: impl Iterator<Item = CpuId> + Clone, work: &(dyn Fn() + Sync)) {
-    let here = percpu::current();
     let own_part = || {
-        if cpus.clone().any(|cpu| cpu == here) {
+        if cpus.clone().any(|cpu| cpu == percpu::current()) {
             without_interrupts(|| as_handler(false, work));
         }
     };
-    mailbox::deliver(work, others(cpus.clone(), |it| &it.calls), own_part, wait);
+    pinned(|| mailbox::deliver(work, others(cpus.clone(), |it| &it.calls), own_part, wait));
 }
 
 /// Runs `work` on each other CPU that takes an interrupt within about 20 ms. It must take no lock,
@@ -46,12 +45,10 @@ pub(crate) fn offer_to_others(work: &(dyn Fn() + Sync)) {
     };
     // The wait for one mailbox that was full must not use up the time that the others have.
     let restart = || start.set(This::ticks());
-    mailbox::deliver(
-        work,
-        others(percpu::online(), |it| &it.offers),
-        restart,
-        wait,
-    );
+    pinned(|| {
+        let mailboxes = others(percpu::online(), |it| &it.offers);
+        mailbox::deliver(work, mailboxes, restart, wait);
+    });
 }
 
 /// A `mailbox` of each of `cpus` but this one, and its bell.

@@ -4,7 +4,9 @@ use core::mem::offset_of;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::compiler_fence;
 
+use super::masking::without_interrupts;
 use super::percpu::{self, NO_SLOT, PerCpu};
+use super::{Machine, This};
 
 /// How many handlers are under way on this CPU: 0 in ordinary code.
 #[inline]
@@ -22,7 +24,16 @@ pub fn task_word() -> usize {
 /// Sets the [`task_word`].
 #[inline]
 pub fn set_task_word(word: usize) {
-    percpu::current().data().task_word.store(word, Relaxed);
+    This::set_task_word(word);
+}
+
+/// Runs `f` with no preemption, which could move it to another CPU. Interrupts still come.
+pub(crate) fn pinned<T>(f: impl FnOnce() -> T) -> T {
+    let pins = || &percpu::current().data().pins;
+    without_interrupts(|| pins().fetch_add(1, SeqCst));
+    let result = f();
+    pins().fetch_sub(1, SeqCst);
+    result
 }
 
 /// Runs `f` as a handler. Interrupts must be masked. Whatever interrupts this in turn puts back all

@@ -24,6 +24,7 @@ pub(crate) mod percpu;
 pub(crate) mod timer_error;
 
 use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
 use self::percpu::CpuId;
 #[cfg(target_arch = "x86_64")]
@@ -38,6 +39,13 @@ pub(crate) trait Machine {
     /// # Safety
     /// There must be a word at that offset.
     unsafe fn read_local<const OFFSET: usize>() -> usize;
+
+    /// Sets this CPU's task word. On a board that preempts tasks it does so in one step, or the task
+    /// could find the word on one CPU and store to it from another.
+    #[inline(always)]
+    fn set_task_word(word: usize) {
+        percpu::current().data().task_word.store(word, Relaxed);
+    }
 
     /// Interrupts `cpu`, whose handler calls [`calls::answer`]. It sees all that was stored before.
     fn ring(cpu: CpuId);

@@ -74,6 +74,8 @@ pub(crate) struct PerCpu {
     pub(crate) task_word: AtomicUsize,
     /// The handlers that are under way on it.
     pub(crate) depth: AtomicUsize,
+    /// While it is above 0, the running task must stay on this CPU.
+    pub(crate) pins: AtomicUsize,
     /// The NMIs that it has taken and not finished with.
     #[cfg(target_arch = "x86_64")]
     pub(crate) nmis: AtomicUsize,
@@ -102,6 +104,7 @@ pub(crate) static PER_CPU: [PerCpu; MAX_CPUS] = [const {
         slot_offset: AtomicUsize::new(0),
         task_word: AtomicUsize::new(0),
         depth: AtomicUsize::new(0),
+        pins: AtomicUsize::new(0),
         #[cfg(target_arch = "x86_64")]
         nmis: AtomicUsize::new(0),
         #[cfg(target_arch = "x86_64")]

@@ -17,6 +17,8 @@ mod pc;
 #[cfg(target_arch = "x86_64")]
 mod shootdown;
 mod tags;
+#[cfg(target_arch = "x86_64")]
+mod tasks;
 
 use core::sync::atomic::AtomicUsize;
 
