@@ -35,9 +35,9 @@ fn code_cannot_be_written_and_data_cannot_be_run() {
     stunt("write-code-in-window")
         .exits(1)
         .says(&["write to a read-only page at 0xffff8"]);
-    stunt("execute-stack")
-        .exits(1)
-        .says(&["jump to a no-execute page"]);
+    for name in ["execute-stack", "execute-task-stack"] {
+        stunt(name).exits(1).says(&["jump to a no-execute page"]);
+    }
 }
 
 #[test]

@@ -98,6 +98,9 @@ impl fmt::Display for Exception {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let address = self.cr2;
         let is_guard = layout::is_stack_guard(address) || tasks::is_overflow(address, self.rsp);
+        let code = PageFaultErrorCode::from_bits_retain(self.error_code);
+        // A fault on a page that is mapped is in the stack itself.
+        let is_guard = is_guard && !code.contains(PageFaultErrorCode::PROTECTION_VIOLATION);
         match exception_at(self.vector as u8) {
             // An overflow is mostly a double fault, as the page fault's own frame can't be pushed.
             Some((Vector::Page | Vector::Double, _)) if is_guard => {
@@ -105,13 +108,11 @@ impl fmt::Display for Exception {
             }
             #[cfg(feature = "paging")]
             Some((Vector::Page, _)) if is_use_after_free(self.error_code, address) => {
-                let code = PageFaultErrorCode::from_bits_retain(self.error_code);
                 let wrote = code.contains(PageFaultErrorCode::CAUSED_BY_WRITE);
                 let access = if wrote { "write to" } else { "read of" };
                 write!(f, "use after free: {access} a freed page at {address:#x}")?;
             }
             Some((Vector::Page, _)) => {
-                let code = PageFaultErrorCode::from_bits_retain(self.error_code);
                 write!(f, "page fault: {} at {address:#x}", page_fault_cause(code))?;
             }
             Some((_, name)) => {

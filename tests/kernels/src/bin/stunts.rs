@@ -65,6 +65,12 @@ fn main(mut boot: Boot) {
         "write-non-canonical" => mishaps::write_to(1 << 63),
         // SAFETY: the stack cannot be executed, so this ends the run.
         "execute-stack" => unsafe { asm!("call rsp", options(noreturn)) },
+        "execute-task-stack" => {
+            let stack = Stack::new(8192, &mut boot.page_table, &mut boot.frames).unwrap();
+            let inside = stack.top().wrapping_sub(64);
+            // SAFETY: the stack is new, and cannot be executed, so this ends the run.
+            unsafe { asm!("mov rsp, {}", "call rsp", in(reg) inside, options(noreturn)) }
+        }
         // SAFETY: the exception ends the run.
         "bad-frame-pointer" => unsafe { asm!("mov rbp, 8", "ud2", options(noreturn)) },
         // SAFETY: the interrupt ends the run.
