@@ -9,6 +9,8 @@
 //! | `FirmwareHeap`, `static_heap!` | A `#[global_allocator]` in constant time and a critical section, with the feature `critical-section` |
 //! | [`Aligned`], [`Chain`], [`Hooked`] | Whole cache lines, two heaps as one, and a hook and a report when a request fails |
 //! | [`frames::FrameMap`], [`frames::SharedFrames`] | Physical frames, from a machine's memory map |
+//! | [`record::Recorder`] | Sending each call to the host, which finds leaks and sizes the heap |
+//! | `limits` | Budgets, a reserve, and requests that fail on purpose |
 //! | [`Pool`] | Things that die together, on top of any heap |
 //!
 //! ```
@@ -70,7 +72,10 @@ pub use crate::heap::{Heap, region_size_for};
     feature = "allocator-api2-03"
 ))]
 pub use crate::interop::api2::{HeapRef, PoolRef};
+#[cfg(any(target_has_atomic = "ptr", feature = "critical-section"))]
+pub use crate::layers::limits;
 pub use crate::layers::pool::{Pool, PoolSizes, PoolStats, SiteBytes, SiteTable, Trace, Untraced};
+pub use crate::layers::record;
 pub use crate::layers::wrappers::{Aligned, Chain, Hooked, Owns};
 pub use crate::memory::{Advice, Pinned, PurgePolicy, Purgeable};
 #[cfg(target_arch = "wasm32")]

@@ -12,7 +12,7 @@
 //! | `profiler` | The same, and a profiler that samples by NMI |
 //! | `working-set` | A tool that measures the cache lines or pages that any x86_64 kernel touches |
 //! | `tags` | `OneCpu`, the context that tags need, for any x86_64, AArch64 or RISC-V kernel, or Cortex-M firmware |
-//! | `report` | The same, and ways to send the runner heap maps, tags' findings and profiles. `boot` includes it. |
+//! | `report` | The same, and ways to send the runner recordings, heap maps, tags' findings and profiles. `boot` includes it. |
 //! | `hosted` | A global allocator for a Unix process, and its page advice and chunk source |
 //!
 //! The first three act on bare-metal targets only. There x86_64, AArch64 and 64-bit RISC-V need no

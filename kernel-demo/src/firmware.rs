@@ -30,13 +30,15 @@ const SCENES: &[(&str, Scene)] = &[
     }),
     #[cfg(target_has_atomic = "ptr")]
     ("versus", |boot| versus::run(boot, HEAP.stats().total_bytes)),
+    ("recording", runheap_demo::recording::run),
 ];
 
 runheap_arch::entry!(main);
 
 fn main(mut boot: Boot) {
-    // The scene `versus` needs as much again.
-    let kibibytes = MAX_HEAP_BYTES.min(boot.frames.free_bytes() / 2) >> 10;
+    // The scenes need memory of their own: `versus` as much again, and `recording` a few pages.
+    let spare = boot.frames.free_bytes();
+    let kibibytes = MAX_HEAP_BYTES.min(spare / 2 - spare / 256) >> 10;
     let region = boot.frames.take_region(kibibytes << 10);
     let region = region.expect("no RAM for the heap");
     defmt::info!("{} KiB of heap at {:#x}", kibibytes, region.as_ptr().addr());

@@ -74,6 +74,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode
     commands::report::publish(results, result.as_ref().err(), json);
     let failed = match result {
         Ok(()) => return passed.into(),
+        Err(_) if vm::interrupt::has_come() => return vm::interrupt::STATUS.into(),
         Err(error) if error.is::<Failed>() => 1,
         Err(_) => 2,
     };

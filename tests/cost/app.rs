@@ -31,16 +31,50 @@ impl Choice for Named<2> {
     type Heap = embedded_alloc::LlffHeap;
 }
 
+impl Choice for Named<3> {
+    type Heap = Recorded;
+}
+
+/// A `FirmwareHeap` whose calls go to a sink that does nothing with them.
+type Recorded = runheap::record::Recorder<runheap::FirmwareHeap>;
+
+trait Empty {
+    const EMPTY: Self;
+}
+
+impl Empty for Recorded {
+    const EMPTY: Self = Self::new(runheap::FirmwareHeap::empty(), |frame| {
+        black_box(frame).len() > 1
+    });
+}
+
+macro_rules! empty {
+    ($($heap:ty),*) => {$(
+        impl Empty for $heap {
+            const EMPTY: Self = Self::empty();
+        }
+    )*};
+}
+
+empty!(
+    runheap::FirmwareHeap,
+    embedded_alloc::TlsfHeap,
+    embedded_alloc::LlffHeap
+);
+
+const _: () = assert!(size_of::<Recorded>() <= size_of::<runheap::FirmwareHeap>() + 64);
+
 const CHOICE: usize = match option_env!("MEASURED_HEAP") {
     Some(name) if matches!(name.as_bytes(), b"TlsfHeap") => 1,
     Some(name) if matches!(name.as_bytes(), b"LlffHeap") => 2,
+    Some(name) if matches!(name.as_bytes(), b"Recorder") => 3,
     _ => 0,
 };
 
 type Heap = <Named<CHOICE> as Choice>::Heap;
 
 #[global_allocator]
-static HEAP: Heap = Heap::empty();
+static HEAP: Heap = <Heap as Empty>::EMPTY;
 
 #[cortex_m_rt::entry]
 fn main() -> ! {

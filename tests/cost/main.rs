@@ -1,7 +1,7 @@
 //! What runheap and its peers cost on Cortex-M: `cargo test -p runheap-tests --test cost`.
 //!
 //! Every figure is a count, so it is the same on any host. This fails if a bound is passed. The
-//! arguments `flash`, `masked` and `calls` each choose a part.
+//! arguments `flash`, `recorder`, `masked` and `calls` each choose a part.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -122,6 +122,20 @@ fn applications(faults: &mut Vec<String>) {
     }
 }
 
+/// What a `Recorder` adds to the small application.
+fn recorder(faults: &mut Vec<String>) {
+    println!("\n| Bytes for a recorder | Flash |\n|---|--:|");
+    for board in BOARDS {
+        let [without, with] = ["FirmwareHeap", "Recorder"].map(|heap| {
+            Image::of(build(board, "app", SMALL, &[("MEASURED_HEAP", heap)])).flash_bytes
+        });
+        println!("| {board} | {} |", with - without);
+        if with - without > 1024 {
+            faults.push(format!("a recorder takes over 1 KiB on {board}"));
+        }
+    }
+}
+
 /// Both boards' code runs on the larger machine, where it takes the same instructions.
 fn probe(board: &str, variables: Variables, faults: &mut Vec<String>) {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
@@ -164,6 +178,9 @@ fn main() -> ExitCode {
     if wants("flash") {
         calls_alone(&mut faults);
         applications(&mut faults);
+    }
+    if wants("recorder") {
+        recorder(&mut faults);
     }
     for board in BOARDS.into_iter().filter(|_| wants("masked")) {
         probe(board, &[("MEASURED_LOCK", "timed")], &mut faults);

@@ -19,11 +19,17 @@ pub(crate) fn kernel(board: &str, name: &str) -> &'static str {
     static BUILT: [OnceLock<Kernels>; 4] = [const { OnceLock::new() }; 4];
     let index = BOARDS.iter().position(|known| *known == board).unwrap();
     let build = || {
-        let tests = ["--bin=faults", "--bin=smp-tests"];
+        let tests = ["faults", "recorded-calls", "refused-tests", "smp-tests"];
+        let tests = tests.map(|name| format!("--bin={name}"));
+        let tests = tests.each_ref().map(String::as_str);
         Kernels::build(
             board,
-            &tests[..1 + usize::from(VIRT.contains(&board))],
-            &["--example=memories", "--example=static-heap"],
+            &tests[..3 + usize::from(VIRT.contains(&board))],
+            &[
+                "--example=memories",
+                "--example=recorded",
+                "--example=static-heap",
+            ],
         )
     };
     BUILT[index].get_or_init(build).file(name)

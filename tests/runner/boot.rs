@@ -118,9 +118,12 @@ fn an_option_that_qemu_rejects_is_a_wrong_command() {
 #[test]
 fn a_damaged_or_foreign_elf_file_is_refused() {
     let whole = fs::read(kernel("stunts")).unwrap();
-    let mut for_arm = whole.clone();
-    for_arm[18] = 183;
-    for (bytes, cause) in [(&whole[..1000], "damaged"), (&for_arm, "built for Aarch64")] {
+    let mut for_power = whole.clone();
+    for_power[18] = 21;
+    for (bytes, cause) in [
+        (&whole[..1000], "damaged"),
+        (&for_power, "built for PowerPc64"),
+    ] {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, bytes).unwrap();
         runheap(&["boot"])

@@ -41,6 +41,11 @@ fn every_kernel_example_is_part_of_code_that_is_compiled() {
              arch/src/tools/pmu/mod.rs arch/src/tools/profiler/mod.rs \
              tests/fixtures/foreign/src/bin/timed.rs",
         ),
+        (
+            "limits",
+            "allocator/tests/limits.rs tests/kernels/src/bin/refused-tests.rs",
+        ),
+        ("recording", "kernel-demo/examples/recorded.rs"),
         ("report", "kernel-demo/examples/mapped.rs"),
         ("smp", "allocator/tests/smp/manual.rs"),
         (

@@ -20,6 +20,7 @@ mod images;
 mod libc;
 #[cfg(unix)]
 mod links;
+mod listen;
 mod nightly;
 #[cfg(target_os = "linux")]
 mod noise;
@@ -29,10 +30,12 @@ mod pools;
 mod process;
 mod profiling;
 mod project;
+mod recording;
 mod released;
 mod report;
 #[cfg(unix)]
 mod setup;
+mod size;
 mod smp;
 mod sources;
 mod support;

@@ -56,6 +56,7 @@ pub(crate) fn line_of(file: &str, code: &str) -> String {
         "tests/kernels/src",
         "tests/kernels/src/bin",
         "kernel-demo/examples",
+        "kernel-demo/src/shared",
     ];
     let read = |folder| fs::read_to_string(workspace().join(folder).join(file)).ok();
     let source = folders.into_iter().find_map(read).expect(file);

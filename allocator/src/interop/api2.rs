@@ -5,6 +5,7 @@ use core::panic::Location;
 
 use crate::base::*;
 use crate::layers::pool::{Pool, Trace};
+use crate::layers::record;
 use crate::layers::wrappers::{Aligned, Chain, Hooked, Owns};
 use crate::{front, memory::Advice, platform::Source};
 
@@ -203,3 +204,14 @@ allocator!([const N: usize] front::firmware::StaticHeap<N>, HeapRef);
 allocator!([H: GlobalAlloc, const LINE: usize] Aligned<'_, H, LINE>, HeapRef);
 allocator!([A: GlobalAlloc + Owns, B: GlobalAlloc + Owns] Chain<'_, A, B>, HeapRef);
 allocator!([H: GlobalAlloc] Hooked<'_, H>, HeapRef);
+allocator!([H: GlobalAlloc, S: record::Sink] record::Recorder<H, S>, HeapRef);
+
+#[cfg(any(target_has_atomic = "ptr", feature = "critical-section"))]
+const _: () = {
+    use crate::layers::limits::{Failing, Limited, Marked, Reserved};
+
+    allocator!([H: GlobalAlloc] Limited<'_, H>, HeapRef);
+    allocator!([H: GlobalAlloc] Failing<'_, H>, HeapRef);
+    allocator!([H: GlobalAlloc + Owns, R: GlobalAlloc + Owns] Reserved<'_, H, R>, HeapRef);
+    allocator!([H: GlobalAlloc + Owns, R: GlobalAlloc + Owns] Marked<'_, H, R>, HeapRef);
+};

@@ -25,7 +25,8 @@ mod cache;
 
 mod engine;
 
-#[cfg(feature = "critical-section")]
+#[cfg(any(feature = "critical-section", feature = "replay"))]
+#[cfg_attr(not(feature = "critical-section"), allow(dead_code))]
 pub(crate) mod tlsf;
 
 #[cfg(target_has_atomic = "ptr")]

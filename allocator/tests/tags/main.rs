@@ -2,9 +2,11 @@
 
 mod calls;
 mod chunks;
+mod futures;
 mod grouping;
 mod manual;
 mod model;
+mod pages;
 mod report;
 mod scopes;
 mod table;

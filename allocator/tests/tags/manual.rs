@@ -80,3 +80,9 @@ fn the_manuals_scopes_nest_and_stay_out_of_handlers_and_other_tasks() {
     on_task_switch(&mut second, &mut first);
     assert_eq!(current(), "net/packet, task 7 (sshd), device eth0");
 }
+
+#[test]
+fn a_holding_has_the_size_that_the_manual_gives() {
+    let bytes = if usize::BITS == 64 { 192 } else { 120 };
+    assert_eq!(size_of::<runheap::tags::Holding>(), bytes);
+}

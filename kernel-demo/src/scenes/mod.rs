@@ -27,6 +27,7 @@ const SCENES: &[(&str, Scene)] = &[
     ("advice", advice::run),
     ("frames", frames::run),
     ("tags", tags::run),
+    ("recording", runheap_demo::recording::run),
     ("pools", pools::run),
     #[cfg(target_arch = "x86_64")]
     ("pmu", pmu::run),

@@ -7,6 +7,7 @@
 extern crate alloc;
 
 mod play;
+pub mod recording;
 // The scene `versus` and its switch need a spin lock.
 #[cfg(target_has_atomic = "ptr")]
 pub mod switch;

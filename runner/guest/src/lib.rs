@@ -37,5 +37,5 @@ pub use {
     harness::run_tests,
     platform::{Platform, argument},
     runheap_guest_macros::test,
-    sender::{exit, send},
+    sender::{exit, send, send_frame, with_line},
 };

@@ -12,9 +12,21 @@ use crate::wire::{self, Checksum};
 /// Sends a record to the runner, from any context.
 #[doc(hidden)]
 pub fn send<R: Record>(record: &R) {
+    with_line(|| write_record(record));
+}
+
+/// Sends bytes that are framed already, within [`with_line`].
+#[doc(hidden)]
+pub fn send_frame(frame: &[u8]) {
+    frame.iter().copied().for_each(write);
+}
+
+/// Runs `f` with the line to itself.
+#[doc(hidden)]
+pub fn with_line(f: impl FnOnce()) {
     let token = platform().lock();
     introduce();
-    write_record(record);
+    f();
     // SAFETY: the token is from the `lock` above, and every `lock` since has been undone.
     unsafe { platform().unlock(token) };
 }

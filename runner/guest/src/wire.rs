@@ -21,6 +21,9 @@ pub const LOG: u8 = 0xf8;
 /// The channel whose payloads are a record's kind and then the record, both in postcard.
 pub const RECORD: u8 = 0xf9;
 
+/// The channels of `runheap::record`. Their frames have a check of their own, and no checksum.
+pub const CALLS: core::ops::RangeInclusive<u8> = 0x80..=0xbf;
+
 /// How many frames may be open at once.
 pub const MAX_DEPTH: usize = 4;
 /// The longest payload that the runner accepts.

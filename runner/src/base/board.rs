@@ -37,6 +37,16 @@ impl Board {
     pub(crate) fn is_pc(&self) -> bool {
         self.name == X86_64.name
     }
+
+    pub(crate) fn word_bytes(&self) -> u64 {
+        if self.is_microcontroller { 4 } else { 8 }
+    }
+}
+
+/// `preferred`, or if its words have another size, the first board whose words have this one.
+pub(crate) fn with_word(bytes: u8, preferred: &'static Board) -> &'static Board {
+    let mut boards = [preferred].into_iter().chain(BOARDS);
+    (boards.find(|board| board.word_bytes() == u64::from(bytes))).unwrap_or(preferred)
 }
 
 /// The first is the default.
@@ -65,7 +75,7 @@ const X86_64: Board = Board {
     passed_status: 33,
 };
 
-const CORTEX_M3: Board = Board {
+pub(crate) const CORTEX_M3: Board = Board {
     name: "cortex-m3",
     target: "thumbv7m-none-eabi",
     architectures: &[Architecture::Arm],

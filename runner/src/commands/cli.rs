@@ -8,7 +8,9 @@ use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::bootimage;
+use super::listen::Listen;
 use super::manifest::Settings;
+use super::size::Size;
 use crate::demo::SCENES;
 use crate::vm::image::Image;
 use crate::vm::{Launch, Machine};
@@ -45,7 +47,8 @@ impl Cli {
         let parser = parser.mut_subcommands(|command| {
             let used: &[&str] = match command.get_name() {
                 "report" => &[],
-                "new" | "setup" | "cargo" => &["board"],
+                "new" | "setup" | "cargo" | "size" => &["board"],
+                "listen" => &["board", "timeout"],
                 _ => return command,
             };
             command.mut_args(|flag| {
@@ -60,13 +63,20 @@ impl Cli {
     /// Fills in what the `words` that this was parsed from leave open: from the project's manifest,
     /// or else from the kernel's file.
     pub(crate) fn with_project_defaults(self, words: &[OsString]) -> Result<Self> {
+        // What is wrong with the file is said when it is loaded.
+        let board_of = |file: &PathBuf| Image::read(file).ok().and_then(|it| it.0.board());
         let board = match &self.command {
-            // What is wrong with the file is said when it is loaded.
-            Some(Command::Boot { file, .. }) => Image::read(file).ok().and_then(|it| it.0.board()),
+            Some(Command::Boot { file, .. }) => board_of(file),
+            Some(Command::Listen(listen)) => listen.symbols.as_ref().and_then(board_of),
+            Some(Command::Size(size)) => size.board(),
             Some(Command::Cargo { .. } | Command::Setup) => None,
             _ => return Ok(self),
         };
-        let settings = Settings::find()?;
+        let settings = match &self.command {
+            // A project's settings are for QEMU.
+            Some(Command::Listen(_) | Command::Size(_)) => Settings::default(),
+            _ => Settings::find()?,
+        };
 
         // Of two values for one option, the later holds.
         let mut all = words[..1].to_vec();
@@ -158,6 +168,10 @@ pub(crate) enum Command {
         #[command(flatten)]
         launch: Launch,
     },
+    /// Show and save what a real board sends: text, logs, recordings and every other record
+    Listen(Listen),
+    /// Say how large a heap a recording needs, and who held it
+    Size(Size),
     /// Start a small kernel project, in which `cargo run` and `cargo test` work
     New {
         /// A folder that is empty, or does not exist yet

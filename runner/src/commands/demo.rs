@@ -1,13 +1,13 @@
-//! `runheap demo`: hands each scene's records to the code that shows them.
+//! `runheap demo`: boots the demo's kernels, and plays their scenes.
 
-use anyhow::{Context, Result, bail, ensure};
-use runheap_guest::records::{Control, SCENES_ARGUMENT};
+use anyhow::{Result, bail};
+use runheap_guest::records::SCENES_ARGUMENT;
 
 use super::watch::{Failed, RECORD_BUDGET_BYTES, build, load, watch};
 use crate::base::board::Board;
 use crate::base::console::{self, Console};
 use crate::build::cargo;
-use crate::demo::{self, SCENES, Scene, TWO_BOOTS, View, has_first_half, join};
+use crate::demo::{self, SCENES, Scene, Stage, TWO_BOOTS, has_first_half, join};
 use crate::findings::results::Results;
 use crate::vm::{Event, Guest, Launch, Machine};
 
@@ -47,38 +47,16 @@ fn choose(named: &[String], board: &Board, results: &mut Results) -> Result<Vec<
 fn play(guest: &Guest, scenes: &[&Scene], console: Console, results: &mut Results) -> Result<()> {
     let names: Vec<_> = scenes.iter().map(|scene| scene.name).collect();
 
-    let mut current: Option<(&str, Box<dyn View>)> = None;
-    let mut budget = RECORD_BUDGET_BYTES;
+    let (kernel, mut budget) = (guest.kernel.path(), RECORD_BUDGET_BYTES);
+    let mut stage = Stage::new(scenes, kernel, &guest.machine, console);
     let command_line = format!("{SCENES_ARGUMENT}={}", names.join(","));
-    results.booting(guest);
+    results.booting(kernel, &guest.machine);
     watch(guest, &command_line, console, |event| {
-        let Event::Record(record) = &event else {
-            return Ok(());
-        };
-        record.charge(&mut budget)?;
-        results.heap_maps.record(record)?;
-        match record.decode()? {
-            Some(Control::SceneStarted(name)) => {
-                let scene = scenes.iter().find(|scene| scene.name == name);
-                let scene = scene.with_context(|| format!("the kernel ran `{name}` unasked"))?;
-                let progress = format!("{} of {}", results.scenes.len() + 1, scenes.len());
-                console::status("Scene", &format!("{name} ({progress}): {}", scene.about));
-                current = Some((scene.name, (scene.view)(guest.kernel.path())));
-            }
-            Some(Control::SceneFinished) => {
-                let (name, view) = current.take().context("a scene ended that never began")?;
-                let outcome = view.finish(&guest.machine, console)?;
-                results.scenes.insert(name.into(), outcome.json);
-                ensure!(outcome.faults.is_empty(), "{}", outcome.faults.join("; "));
-            }
-            Some(_) => {}
-            None => {
-                if let Some((_, view)) = &mut current {
-                    view.record(record)?;
-                }
-            }
+        if let Event::Record(record) = &event {
+            record.charge(&mut budget)?;
+            results.heap_maps.record(record)?;
         }
-        Ok(())
+        stage.take(&event, results).map(drop)
     })?;
 
     if let Some(name) = names

@@ -3,9 +3,11 @@
 mod bootimage;
 pub(crate) mod cli;
 mod demo;
+mod listen;
 mod manifest;
 mod new;
 pub(crate) mod report;
+mod size;
 mod test;
 mod watch;
 
@@ -22,7 +24,7 @@ use crate::base::console::Console;
 use crate::build::{cargo, setup};
 use crate::findings::Collector;
 use crate::findings::results::Results;
-use crate::vm::{Input, Machine};
+use crate::vm::{Event, Input, Machine, interrupt};
 
 pub(crate) fn run(
     command: Option<Command>,
@@ -54,11 +56,21 @@ pub(crate) fn run(
                     Some(_) => Input::Keyboard,
                     None => Input::KeyboardWithoutDeadline,
                 };
-                let mut findings = Collector::new(&guest, console, results);
+                let mut findings =
+                    Collector::new(guest.kernel.path(), &guest.machine, console, results);
                 let words = arguments.words().join(" ");
-                watch(&guest, &words, console, |event| findings.take(event))
+                let watched = watch(&guest, &words, console, |event| {
+                    if let Event::Call(..) = event {
+                        interrupt::defer();
+                    }
+                    findings.take(event)
+                });
+                ensure!(!interrupt::has_come(), "the run was interrupted");
+                watched
             }
         }
+        Command::Listen(listen) => listen::run(&listen, machine, console, results),
+        Command::Size(size) => size::run(&size, machine, console, results),
         Command::New { folder, git } => new::run(&folder, git.as_deref(), machine.board),
         Command::Report { saved, output } => report::run(&saved, output),
         Command::Setup => set_up(machine, console),

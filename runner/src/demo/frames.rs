@@ -16,7 +16,7 @@ pub(super) const SCENE: Scene = Scene {
     name: "frames",
     about: "every frame is taken and freed, and a heap grows from them and gives them back",
     need: Some(Need::Kernel),
-    view: |_| Box::<Frames>::default(),
+    view: |_, _| Box::<Frames>::default(),
 };
 
 #[derive(Default)]

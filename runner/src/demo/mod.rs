@@ -6,8 +6,10 @@ mod needs;
 mod pmu;
 mod pools;
 mod profile;
+mod recording;
 mod scene;
 mod smp;
+mod stage;
 mod tags;
 mod versus;
 mod working_set;
@@ -15,7 +17,8 @@ mod workloads;
 
 use anyhow::Result;
 
-pub(crate) use self::scene::{Scene, View};
+pub(crate) use self::scene::Scene;
+pub(crate) use self::stage::Stage;
 pub(crate) use self::working_set::html::phases;
 pub(crate) use self::working_set::{SCENE as TWO_BOOTS, has_first_half, join};
 use crate::base::board::Board;
@@ -29,6 +32,7 @@ pub(crate) const SCENES: &[Scene] = &[
     advice::SCENE,
     frames::SCENE,
     tags::SCENE,
+    recording::SCENE,
     pools::SCENE,
     pmu::SCENE,
     profile::SCENE,

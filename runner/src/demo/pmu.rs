@@ -15,7 +15,7 @@ pub(super) const SCENE: Scene = Scene {
     name: "pmu",
     about: "each CPU's performance counters, and whether they work",
     need: Some(Need::Counters),
-    view: |_| Box::<Pmu>::default(),
+    view: |_, _| Box::<Pmu>::default(),
 };
 
 #[derive(Default)]

@@ -16,7 +16,7 @@ pub(super) const SCENE: Scene = Scene {
     name: "pools",
     about: "a directory tree built and dropped, on the heap and in a bump pool",
     need: Some(Need::Kernel),
-    view: |_| Box::<Pools>::default(),
+    view: |_, _| Box::<Pools>::default(),
 };
 
 #[derive(Default)]

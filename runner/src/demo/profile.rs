@@ -13,7 +13,7 @@ pub(super) const SCENE: Scene = Scene {
     name: KEY,
     about: "where the real programs spend their time",
     need: Some(Need::Counters),
-    view: |kernel| {
+    view: |kernel, _| {
         Box::new(Profiled {
             collector: Collector::new(kernel),
             profile: None,

@@ -8,15 +8,15 @@ use serde_json::Value;
 use super::needs::Need;
 use crate::base::board::Board;
 use crate::base::console::Console;
-use crate::vm::Machine;
+use crate::vm::{Event, Machine};
 use crate::wire::RawRecord;
 
 pub(crate) struct Scene {
     pub(crate) name: &'static str,
     pub(crate) about: &'static str,
     pub(super) need: Option<Need>,
-    /// Takes the kernel's file, for its symbols.
-    pub(crate) view: fn(&Path) -> Box<dyn View>,
+    /// Takes the kernel's file, beside which it may leave its own.
+    pub(crate) view: fn(&Path, &Machine) -> Box<dyn View>,
 }
 
 impl Scene {
@@ -31,6 +31,14 @@ impl Scene {
 pub(crate) trait View {
     /// Takes a record, and ignores one of a kind that it does not know.
     fn record(&mut self, record: &RawRecord<'_>) -> Result<()>;
+
+    /// Takes anything. Most scenes want only records.
+    fn take(&mut self, event: &Event<'_>) -> Result<()> {
+        match event {
+            Event::Record(record) => self.record(record),
+            _ => Ok(()),
+        }
+    }
 
     /// Prints the results. An error means that records are missing.
     fn finish(self: Box<Self>, machine: &Machine, console: Console) -> Result<Outcome>;

@@ -14,7 +14,7 @@ pub(super) const SCENE: Scene = Scene {
     name: "smp",
     about: "all CPUs allocate, free each other's blocks, and allocate in interrupts",
     need: Some(Need::SeveralCpus),
-    view: |_| Box::<Smp>::default(),
+    view: |_, _| Box::<Smp>::default(),
 };
 
 #[derive(Default)]

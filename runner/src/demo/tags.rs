@@ -15,7 +15,7 @@ pub(super) const SCENE: Scene = Scene {
     name: KEY,
     about: "who holds the memory, and which line leaks it",
     need: Some(Need::Kernel),
-    view: |_| Box::new(Tags(Collector::default())),
+    view: |_, _| Box::new(Tags(Collector::default())),
 };
 
 struct Tags(Collector);

@@ -15,8 +15,10 @@ pub(crate) mod heap_map;
 pub(crate) mod page;
 pub(crate) mod parts;
 pub(crate) mod profile;
+pub(crate) mod recording;
 pub(crate) mod results;
 pub(crate) mod saved;
+pub(crate) mod sites;
 pub(crate) mod tags;
 pub(crate) mod working_set;
 

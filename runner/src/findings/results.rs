@@ -1,13 +1,13 @@
 //! The results of a run: what `--json` prints, and what is saved with its report.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::heap_map::{self, HeapMap};
 use super::saved::FORMAT;
-use crate::vm::Guest;
+use crate::vm::Machine;
 
 #[derive(Default)]
 pub(crate) struct Results {
@@ -15,13 +15,20 @@ pub(crate) struct Results {
     /// The scenes that don't fit the board, each with the reason.
     pub(crate) skipped: Map<String, Value>,
     pub(crate) heap_maps: heap_map::Collector,
+    /// What the command was asked, for the top of the JSON.
+    pub(crate) answers: Map<String, Value>,
     /// The kernel's file, and the machine that it ran on.
     booted: Option<(PathBuf, String)>,
 }
 
 impl Results {
-    pub(crate) fn booting(&mut self, guest: &Guest) {
-        self.booted = Some((guest.kernel.path().into(), guest.machine.summary()));
+    pub(crate) fn booting(&mut self, kernel: &Path, machine: &Machine) {
+        self.came_from(kernel, machine.summary());
+    }
+
+    /// Their files will be left beside `file`.
+    pub(crate) fn came_from(&mut self, file: &Path, machine: String) {
+        self.booted = Some((file.into(), machine));
     }
 
     /// The file of the kernel that sent the results, if there are any.
@@ -41,6 +48,8 @@ impl Results {
             kernel: Option<String>,
             #[serde(skip_serializing_if = "Option::is_none")]
             machine: Option<String>,
+            #[serde(flatten)]
+            answers: Map<String, Value>,
             scenes: Map<String, Value>,
             #[serde(skip_serializing_if = "Map::is_empty")]
             skipped: Map<String, Value>,
@@ -55,6 +64,7 @@ impl Results {
             error: error.map(|error| format!("{error:#}")),
             kernel: kernel.and_then(|path| Some(path.file_name()?.display().to_string())),
             machine,
+            answers: self.answers,
             scenes: self.scenes,
             skipped: self.skipped,
             heap_maps: self.heap_maps.maps,

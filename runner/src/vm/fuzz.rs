@@ -3,8 +3,10 @@
 use std::sync::LazyLock;
 
 use defmt_decoder::Encoding;
+use runheap::record::wire as calls;
 use runheap_guest::wire::{self, LOG, RECORD};
 
+use super::Event;
 use super::verdict::Evidence;
 use crate::base::console::inert;
 use crate::wire::{
@@ -14,9 +16,9 @@ use crate::wire::{
 /// The most text that a piece may become.
 const MAX_LINE_BYTES: usize = 32 << 20;
 
-/// Checks the text and logs in `bytes`, and passes on the records. The first byte says how the
+/// Checks the text and logs in `bytes`, and passes on the records and calls. The first byte says how the
 /// others are encoded.
-pub(crate) fn split(bytes: &[u8], mut on_record: impl FnMut(&RawRecord<'_>)) {
+pub(crate) fn split(bytes: &[u8], mut listener: impl FnMut(&Event<'_>)) {
     static TABLES: LazyLock<[LogTable; 2]> = LazyLock::new(|| {
         [Encoding::Raw, Encoding::Rzcobs]
             .map(|encoding| LogTable::new(sample_table::table(encoding)).unwrap())
@@ -30,6 +32,7 @@ pub(crate) fn split(bytes: &[u8], mut on_record: impl FnMut(&RawRecord<'_>)) {
         0 | 1 => (Box::new(PlainDefmt::new(table)), bytes.to_vec()),
         2 => (Box::new(Deframer::default()), bytes.to_vec()),
         3 | 4 => (Box::new(Deframer::default()), framed(LOG, bytes)),
+        5 => (Box::new(Deframer::default()), recorded(bytes)),
         _ => (Box::new(Deframer::default()), framed(RECORD, bytes)),
     };
     let reads = stream.chunks(1 + usize::from(mode / 8));
@@ -45,8 +48,12 @@ pub(crate) fn split(bytes: &[u8], mut on_record: impl FnMut(&RawRecord<'_>)) {
             Piece::Record(frame) => {
                 if let Some(record) = RawRecord::parse(frame, &symbols) {
                     evidence.note(&record);
-                    on_record(&record);
+                    listener(&Event::Record(record));
                 }
+                None
+            }
+            Piece::Call(frame) => {
+                listener(&Event::Call(frame, &symbols));
                 None
             }
             Piece::Damaged => None,
@@ -62,6 +69,27 @@ fn framed(channel: u8, bytes: &[u8]) -> Vec<u8> {
     let mut stream = Vec::new();
     for payload in bytes.split(|&byte| byte == b'~') {
         wire::frame(channel, payload, |byte| stream.push(byte));
+    }
+    stream
+}
+
+/// Likewise, frames of the recorder's. Each payload starts with its head.
+fn recorded(bytes: &[u8]) -> Vec<u8> {
+    let sync = calls::head(calls::Op::Note, calls::Note::Sync as u8);
+    let (mut stream, mut hash) = (Vec::new(), 0);
+    for payload in [&[sync, 1, 4, 0, calls::seal(1, 4, 0) as u8][..]]
+        .into_iter()
+        .chain(bytes.split(|&byte| byte == b'~'))
+    {
+        let before = if payload.first() == Some(&sync) {
+            0
+        } else {
+            hash
+        };
+        hash = payload.iter().copied().fold(before, calls::hash);
+        stream.push(wire::START);
+        let _ = wire::append(wire::Checksum::EMPTY, payload, |byte| stream.push(byte));
+        stream.extend([calls::check(hash), wire::END]);
     }
     stream
 }

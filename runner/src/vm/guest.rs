@@ -24,7 +24,7 @@ use super::reception::{Event, Reception};
 use super::resets::ResetLog;
 use super::verdict::{Failure, Verdict};
 use crate::base::console;
-use crate::wire::{Deframer, PlainDefmt, Splitter, Symbols};
+use crate::wire::{self, Symbols};
 
 /// How long a PC may send nothing before the user is told where else its output may be.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -126,11 +126,9 @@ impl Guest {
             console::status("Waiting", &format!("for a debugger: {attach}"));
         }
 
-        let mut splitter: Box<dyn Splitter> = match kernel.plain_defmt() {
-            Some(table) => Box::new(PlainDefmt::new(table)),
-            None => Box::new(Deframer::default()),
-        };
-        let mut reception = Reception::new(kernel, symbols);
+        let mut splitter = wire::splitter(kernel.logs.as_ref(), kernel.uses_our_wire);
+        let mut reception =
+            Reception::new(kernel.logs.as_ref(), symbols, kernel.image.needs_uefi());
         let is_watched = is_pc && !waits && self.input != Input::Nothing;
         let mut silent_since = (is_watched && !launch.sets(&["-display"])).then(Instant::now);
         let exit = loop {

@@ -18,7 +18,7 @@ pub(crate) struct Kernel {
     pub(crate) image: Image,
     pub(super) program: Option<Arc<Program>>,
     pub(super) logs: Option<LogTable>,
-    uses_our_logger: bool,
+    pub(super) uses_our_wire: bool,
     /// It calls `runheap_guest::run_tests`.
     pub(crate) has_tests: bool,
     /// It can call `runheap_guest::exit`, so it does not pass without a closing record.
@@ -49,13 +49,14 @@ impl Kernel {
             );
         }
 
+        let uses_our_wire = program.as_ref().is_some_and(Program::uses_our_wire);
         let elf = program.as_ref().filter(|program| program.pe.is_none());
         let logs = elf.map(|elf| LogTable::parse(&elf.bytes)).transpose();
         Ok(Self {
             image,
             logs: logs.context("its defmt table cannot be read")?.flatten(),
             program: program.map(Arc::new),
-            uses_our_logger,
+            uses_our_wire,
             has_tests,
             sends_verdict,
         })
@@ -91,11 +92,5 @@ impl Kernel {
             }
         };
         format!("{gdb}{file} -ex 'target remote {address}'")
-    }
-
-    /// Its table, if it has a logger of its own, which puts defmt's own encoding on the line.
-    pub(super) fn plain_defmt(&self) -> Option<&LogTable> {
-        let uses_our_wire = self.uses_our_logger || self.sends_verdict;
-        self.logs.as_ref().filter(|_| !uses_our_wire)
     }
 }

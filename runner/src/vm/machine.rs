@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum, value_parser};
 use object::Architecture;
 
 use super::launch::Launch;
-use crate::base::board::{BOARDS, Board};
+use crate::base::board::{BOARDS, Board, CORTEX_M3};
 use crate::base::units::size;
 
 const GDB_ADDRESS: &str = "127.0.0.1:1234";
@@ -58,6 +58,10 @@ pub(crate) struct Machine {
     /// The accelerators that the user's own arguments for QEMU name, in place of `accel`.
     #[arg(skip)]
     own_accelerators: Vec<String>,
+
+    /// It is not the runner's, and nothing is known of it.
+    #[arg(skip)]
+    is_remote: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -100,6 +104,28 @@ impl Machine {
             size(self.board.least_memory_bytes)
         );
         Ok(())
+    }
+
+    /// Whatever sends the bytes that the runner only listens to.
+    pub(crate) fn remote(&self) -> Self {
+        Self {
+            is_remote: true,
+            ..self.clone()
+        }
+    }
+
+    /// The Cortex-M3, with this machine's deadline.
+    pub(crate) fn microcontroller(&self) -> Self {
+        Self {
+            board: &CORTEX_M3,
+            cpus: None,
+            max_cpus: None,
+            cpu: None,
+            memory: None,
+            accel: Accelerator::Tcg,
+            gdb: false,
+            ..self.clone()
+        }
     }
 
     /// This machine, with a second CPU if it can have one and the user has named no number.
@@ -161,7 +187,7 @@ impl Machine {
 
     /// Whether times that the guest measures may be QEMU's, and no real CPU's.
     pub(crate) fn is_emulated(&self) -> bool {
-        self.accelerators().contains(Accelerator::Tcg.name())
+        !self.is_remote && self.accelerators().contains(Accelerator::Tcg.name())
     }
 
     /// Where QEMU waits for a debugger, if it does.
@@ -212,6 +238,9 @@ impl Machine {
     }
 
     pub(crate) fn summary(&self) -> String {
+        if self.is_remote {
+            return "from a capture, which does not say whether its machine was emulated".into();
+        }
         let plural = if self.cpus() == 1 { "" } else { "s" };
         let (board, accel) = (self.board.name, self.accelerators());
         format!(

@@ -1,9 +1,12 @@
-//! A kernel in QEMU: the machine, the file that it boots, the process, and the verdict.
+//! A kernel in QEMU: the machine, the file that it boots, the process, and the verdict. And a real
+//! board's line, which is read in the same way.
 
+mod capture;
 #[cfg(fuzzing)]
 pub(crate) mod fuzz;
 mod guest;
 pub(crate) mod image;
+pub(crate) mod interrupt;
 mod kernel;
 mod keyboard;
 pub(crate) mod launch;
@@ -16,6 +19,7 @@ mod resident;
 mod verdict;
 mod whereabouts;
 
+pub(crate) use self::capture::{Capture, Heard};
 pub(crate) use self::guest::Guest;
 pub(crate) use self::kernel::Kernel;
 pub(crate) use self::launch::Launch;

@@ -8,19 +8,18 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::{self, Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::keyboard::{Keyboard, restore_terminal};
+use super::interrupt;
+use super::keyboard::Keyboard;
 use super::monitor::{Monitor, Plan, Sight};
 use super::resident::resident_bytes;
 
 const MAX_STDERR_BYTES: u64 = 16 << 10;
-/// What shells give a command that Ctrl-C ended.
-const INTERRUPTED_STATUS: i32 = 130;
 const QUIET_TIME: Duration = Duration::from_millis(200);
 /// Setting up a UART drops what it has received, so input waits for a guest's first output, or
 /// for this long.
@@ -88,7 +87,7 @@ impl Qemu {
             .stderr(Stdio::piped());
         #[cfg(target_os = "linux")]
         die_with_parent(&mut command);
-        stop_all_on_signal();
+        interrupt::handle();
 
         // Held from before the process exists, so that the signal handler cannot miss it.
         let mut running = locked(&RUNNING);
@@ -206,20 +205,11 @@ fn stop(child: &Mutex<Child>) {
     let _ = child.wait();
 }
 
-fn stop_all_on_signal() {
-    static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| {
-        // This fails if the program that calls the runner has a handler, which then has the say.
-        let _ = ctrlc::set_handler(|| {
-            let running = locked(&RUNNING);
-            running
-                .iter()
-                .filter_map(Weak::upgrade)
-                .for_each(|child| stop(&child));
-            restore_terminal();
-            process::exit(INTERRUPTED_STATUS);
-        });
-    });
+/// Kills every QEMU. No other starts while the result lives.
+pub(super) fn stop_all() -> impl Sized {
+    let running = locked(&RUNNING);
+    (running.iter().filter_map(Weak::upgrade)).for_each(|child| stop(&child));
+    running
 }
 
 /// Gives QEMU one end of a pair of sockets as its monitor. It has no name, so nobody else can join.

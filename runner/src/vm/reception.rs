@@ -4,7 +4,6 @@ use std::mem;
 
 use runheap_guest::records::Origin;
 
-use super::kernel::Kernel;
 use super::monitor::Samples;
 use super::verdict::Evidence;
 use crate::base::console;
@@ -15,12 +14,14 @@ pub(crate) enum Event<'a> {
     Text(&'a str),
     Log(Log),
     Record(RawRecord<'a>),
+    /// A frame of the recorder's.
+    Call(&'a [u8], &'a Symbols),
     /// Those of `--sample`, once the boot has ended.
     Samples(Samples, &'a Symbols),
 }
 
 pub(super) struct Reception<'a> {
-    kernel: &'a Kernel,
+    logs: Option<&'a LogTable>,
     symbols: &'a Symbols,
     /// In place of the kernel's own, if it has been moved.
     moved_logs: Option<LogTable>,
@@ -32,13 +33,13 @@ pub(super) struct Reception<'a> {
 }
 
 impl<'a> Reception<'a> {
-    pub(super) fn new(kernel: &'a Kernel, symbols: &'a Symbols) -> Self {
+    pub(super) fn new(logs: Option<&'a LogTable>, symbols: &'a Symbols, is_uefi: bool) -> Self {
         Self {
-            kernel,
+            logs,
             symbols,
             moved_logs: None,
             unread_logs: 0,
-            preamble: kernel.image.needs_uefi().then(Vec::new),
+            preamble: is_uefi.then(Vec::new),
             evidence: Evidence::default(),
         }
     }
@@ -67,7 +68,7 @@ impl<'a> Reception<'a> {
         'a: 'p,
     {
         self.evidence.guest_ran = true;
-        let logs = self.moved_logs.as_ref().or(self.kernel.logs.as_ref());
+        let logs = self.moved_logs.as_ref().or(self.logs);
         let event = match (piece, logs) {
             (Piece::Text(text), _) => Some(Event::Text(text)),
             (Piece::Log(frame), Some(logs)) => logs.decode(frame).map(Event::Log),
@@ -76,6 +77,7 @@ impl<'a> Reception<'a> {
                 return None;
             }
             (Piece::Record(frame), _) => RawRecord::parse(frame, self.symbols).map(Event::Record),
+            (Piece::Call(frame), _) => Some(Event::Call(frame, self.symbols)),
             (Piece::Damaged, _) => None,
         };
         match &event {
@@ -91,7 +93,7 @@ impl<'a> Reception<'a> {
         if let (Ok(Some(Origin { address })), None) = (record.decode(), self.symbols.offset.get()) {
             self.symbols.set_origin(address);
             let offset = self.symbols.offset.get().filter(|&it| it as u16 != 0);
-            let moved = self.kernel.logs.as_ref().zip(offset);
+            let moved = self.logs.zip(offset);
             self.moved_logs = moved.and_then(|(logs, offset)| logs.moved(offset).ok());
         }
     }

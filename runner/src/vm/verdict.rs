@@ -92,6 +92,16 @@ impl Evidence {
         Some(crash)
     }
 
+    /// What a kernel that nobody watches has said of its run, if it has ended or this `is_last` word.
+    /// The next run starts afresh.
+    pub(super) fn take_own_verdict(&mut self, symbols: &Symbols, is_last: bool) -> Option<Verdict> {
+        let passed = self.passed.take();
+        let crash = (passed.is_some() || is_last).then(|| self.take_crash(symbols))?;
+        (self.crashes, self.backtrace) = (0, Vec::new());
+        let failure = || Failure::other("the kernel reported a failure");
+        (crash.map(Err)).or(passed.map(|passed| passed.then_some(()).ok_or_else(failure)))
+    }
+
     /// A failure of which the kernel said nothing, with what was seen from outside.
     fn unexplained(&self, mut text: String, guest: &Guest, symbols: &Symbols) -> Failure {
         text += &whereabouts::describe(&self.sight, guest, symbols);

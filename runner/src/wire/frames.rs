@@ -4,16 +4,20 @@ use std::mem;
 
 use memchr::memmem;
 use runheap_guest::wire::{
-    Checksum, END, ESCAPE, LOG, MAX_DEPTH, MAX_PAYLOAD_BYTES, RECORD, START,
+    CALLS, Checksum, END, ESCAPE, LOG, MAX_DEPTH, MAX_PAYLOAD_BYTES, RECORD, START,
 };
 
 const CHECKSUM_BYTES: usize = size_of::<Checksum>();
+/// More than any frame of the recorder's has.
+const MAX_CALL_BYTES: usize = 64;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Piece {
     Text(String),
     Log(Vec<u8>),
     Record(Vec<u8>),
+    /// A frame of the recorder's, from its head on. It is empty if it was too long or cut short.
+    Call(Vec<u8>),
     /// A frame that was too long, too deeply nested or cut short, or had the wrong checksum.
     Damaged,
 }
@@ -77,8 +81,7 @@ impl Splitter for Deframer {
 
     fn finish(&mut self) -> Vec<Piece> {
         self.flush_text();
-        self.pieces
-            .extend(self.open.drain(..).map(|_| Piece::Damaged));
+        self.pieces.extend(self.open.drain(..).map(OpenFrame::lost));
         mem::take(&mut self.pieces)
     }
 
@@ -91,8 +94,8 @@ impl Deframer {
     fn push(&mut self, byte: u8) {
         if byte == START {
             if self.open.len() == MAX_DEPTH {
-                self.open.remove(0);
-                self.emit(Piece::Damaged);
+                let outermost = self.open.remove(0);
+                self.emit(outermost.lost());
             }
             return self.open.push(OpenFrame::default());
         }
@@ -106,6 +109,7 @@ impl Deframer {
         };
         match (frame.channel, byte) {
             (None, LOG | RECORD) => frame.channel = Some(byte),
+            (None, _) if CALLS.contains(&byte) => frame.channel = Some(byte),
             // That was a stray byte, and no frame.
             (None, _) => {
                 self.open.pop();
@@ -121,9 +125,10 @@ impl Deframer {
                 self.emit(piece.unwrap_or(Piece::Damaged));
             }
             (Some(_), ESCAPE) => frame.escaped = true,
-            (Some(_), _) if frame.bytes.len() == MAX_PAYLOAD_BYTES + CHECKSUM_BYTES => {
+            (Some(_), _) if frame.is_full() => {
+                let lost = mem::take(frame).lost();
                 self.open.pop();
-                self.emit(Piece::Damaged);
+                self.emit(lost);
             }
             (Some(_), _) => frame
                 .bytes
@@ -147,6 +152,21 @@ impl Deframer {
 }
 
 impl OpenFrame {
+    fn head(&self) -> Option<u8> {
+        self.channel.filter(|channel| CALLS.contains(channel))
+    }
+
+    fn is_full(&self) -> bool {
+        let most = MAX_PAYLOAD_BYTES + CHECKSUM_BYTES;
+        self.bytes.len() == self.head().map_or(most, |_| MAX_CALL_BYTES)
+    }
+
+    /// What it is if it never closes.
+    fn lost(self) -> Piece {
+        self.head()
+            .map_or(Piece::Damaged, |_| Piece::Call(Vec::new()))
+    }
+
     /// What drivers for terminals do to bytes, if this frame holds the result.
     fn tampering(&self) -> Option<&'static str> {
         let holds = |bytes: &[u8]| memmem::find(&self.bytes, bytes).is_some();
@@ -157,6 +177,9 @@ impl OpenFrame {
     }
 
     fn close(&self) -> Option<Piece> {
+        if let Some(head) = self.head() {
+            return Some(Piece::Call([&[head], &self.bytes[..]].concat()));
+        }
         let (payload, &checksum) = self.bytes.split_last_chunk()?;
         let piece = if self.channel == Some(LOG) {
             Piece::Log

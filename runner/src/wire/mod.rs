@@ -2,6 +2,7 @@
 //!
 //! Nothing here trusts the guest, and nothing grows with what it sends.
 
+pub(crate) mod calls;
 mod frames;
 mod log_bounds;
 mod logs;
@@ -20,3 +21,11 @@ pub(crate) use self::plain_defmt::PlainDefmt;
 pub(crate) use self::program::Program;
 pub(crate) use self::record::RawRecord;
 pub(crate) use self::symbols::{Site, Symbols, short_path};
+
+/// For a kernel with these `logs`. One that has a logger of its own puts defmt's encoding on the line.
+pub(crate) fn splitter(logs: Option<&LogTable>, uses_our_wire: bool) -> Box<dyn Splitter + '_> {
+    match logs.filter(|_| !uses_our_wire) {
+        Some(table) => Box::new(PlainDefmt::new(table)),
+        None => Box::new(Deframer::default()),
+    }
+}

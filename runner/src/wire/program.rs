@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use memchr::memmem;
 use object::{Object, ObjectKind, ObjectSegment};
+use runheap_guest::marks;
 use tempfile::TempPath;
 
 /// Loaders move a kernel by a multiple of this.
@@ -70,6 +71,14 @@ impl Program {
             temporary: None,
             bytes,
         })
+    }
+
+    /// Whether it has our logger, our verdict or a recorder. The last is known by its symbols.
+    pub(crate) fn uses_our_wire(&self) -> bool {
+        let marks = [marks::LOGGER, marks::EXIT, b"7runheap6layers6record6stream"];
+        marks
+            .iter()
+            .any(|mark| memmem::find(&self.bytes, mark).is_some())
     }
 
     /// The part that holds `address`, and its bytes from there on.

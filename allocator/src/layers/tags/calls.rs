@@ -5,6 +5,7 @@
 
 use lock_api::RawMutex;
 
+use super::tagged::dealloc;
 use super::{Context, Mode, Tagged, Tags};
 use crate::base::*;
 use crate::front::LockedHeap;
@@ -15,15 +16,15 @@ use crate::memory::Advice;
 use crate::platform::{Cpus, Source};
 
 macro_rules! tagged {
-    ($tagged:ident = $plain:ident, may_wait: $may_wait:literal) => {
+    ($tagged:ident = $plain:ident, may_wait: $may_wait:literal, $release:path) => {
         #[doc = concat!("The heap's `", stringify!($plain), "`, for a block with the scope's tag.")]
         /// It is freed as a `Box` is, by this value's `dealloc`.
         ///
         /// # Errors
         /// When the heap's call fails.
         pub fn $tagged(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
-            // SAFETY: the heap's call gives a live block of the layout.
-            unsafe { self.counted(layout, $may_wait, |all| self.heap().$plain(all)) }
+            // SAFETY: the heap's calls give a live block of the layout, and free one.
+            unsafe { self.counted(layout, $may_wait, |all| self.heap().$plain(all), $release) }
         }
     };
 }
@@ -44,8 +45,8 @@ macro_rules! untagged {
 impl<R: RawMutex, A: Advice, S: Source, C: Context, M: Mode>
     Tagged<'_, LockedHeap<R, A, S>, Tags<C, M>>
 {
-    tagged!(allocate_tagged = allocate, may_wait: true);
-    tagged!(allocate_resident_tagged = allocate_resident, may_wait: false);
+    tagged!(allocate_tagged = allocate, may_wait: true, dealloc);
+    tagged!(allocate_resident_tagged = allocate_resident, may_wait: false, dealloc);
     untagged!(
         allocate,
         "use `allocate_tagged`: only `heap()` can free this block"
@@ -59,9 +60,9 @@ impl<R: RawMutex, A: Advice, S: Source, C: Context, M: Mode>
 impl<P: Cpus, A: Advice + Send, S: Source + Sync, C: Context, M: Mode>
     Tagged<'_, SmpHeap<P, A, S>, Tags<C, M>>
 {
-    tagged!(allocate_tagged = allocate, may_wait: true);
-    tagged!(allocate_resident_tagged = allocate_resident, may_wait: false);
-    tagged!(allocate_nowait_tagged = allocate_nowait, may_wait: false);
+    tagged!(allocate_tagged = allocate, may_wait: true, dealloc);
+    tagged!(allocate_resident_tagged = allocate_resident, may_wait: false, dealloc);
+    tagged!(allocate_nowait_tagged = allocate_nowait, may_wait: false, SmpHeap::deallocate_nowait);
     untagged!(
         allocate,
         "use `allocate_tagged`: only `heap()` can free this block"
@@ -81,10 +82,7 @@ impl<P: Cpus, A: Advice + Send, S: Source + Sync, C: Context, M: Mode>
     /// `block` must be a live block of this allocator, of `layout`, that is unused from now on.
     pub unsafe fn deallocate_nowait_tagged(&self, block: NonNull<u8>, layout: Layout) {
         // SAFETY: the caller's promise.
-        unsafe {
-            let (block, all) = self.uncounted(block, layout);
-            self.heap().deallocate_nowait(block, all);
-        }
+        unsafe { self.uncount(block, layout, SmpHeap::deallocate_nowait) }
     }
 
     /// [`SmpHeap::deallocate_nowait`], for a block that has no tag.
@@ -101,7 +99,7 @@ impl<P: Cpus, A: Advice + Send, S: Source + Sync, C: Context, M: Mode>
 
 #[cfg(feature = "critical-section")]
 impl<C: Context, M: Mode> Tagged<'_, FirmwareHeap, Tags<C, M>> {
-    tagged!(allocate_tagged = allocate, may_wait: true);
+    tagged!(allocate_tagged = allocate, may_wait: true, dealloc);
     untagged!(
         allocate,
         "use `allocate_tagged`: only `heap()` can free this block"

@@ -55,9 +55,11 @@
 mod calls;
 mod cell;
 mod context;
+mod future;
 mod labeller;
 mod mode;
 mod name;
+mod pages;
 mod query;
 mod report;
 mod scope;
@@ -70,6 +72,7 @@ mod trailer;
 use core::marker::PhantomData;
 
 pub use self::context::{Context, Cpu, KeyId};
+pub use self::future::Scoped;
 pub use self::mode::{ByOwner, BySite, Mode, Off};
 pub use self::name::Name;
 pub use self::query::{Group, Histograms, Query, QueryError, Unattributed};

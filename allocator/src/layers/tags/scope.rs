@@ -70,6 +70,12 @@ impl<C: Context, M: Mode> Key<'_, C, M> {
     pub fn enter(&self) -> Scope<'_, C, M> {
         Scope::begin(self.tags, self.index)
     }
+
+    /// A task's scopes, if this is the only one.
+    pub(super) fn as_saved(&self) -> SavedScope {
+        let table = self.tags.mode.table();
+        SavedScope(table.map_or(0, |table| table.word_of(self.index)))
+    }
 }
 
 impl<C: Context, M: Mode> Drop for Key<'_, C, M> {
@@ -91,7 +97,7 @@ impl<C: Context, M: Mode> fmt::Debug for Key<'_, C, M> {
 /// While it lives, this CPU's allocations have its tag. Dropping it brings back the scope before.
 ///
 /// Scopes must end in the reverse of the order in which they began, or later blocks get the wrong
-/// tag. So don't hold one across an `.await`: keep a [`Key`], and enter it in each poll.
+/// tag. So hold one across an `.await` only within [`Tags::scoped`].
 #[must_use = "the scope ends when this is dropped"]
 pub struct Scope<'a, C: Context, M: Mode> {
     tags: &'a Tags<C, M>,

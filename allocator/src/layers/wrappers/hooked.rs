@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::Owns;
+use super::{Owns, stands_for};
 use crate::base::*;
 use crate::front::{HOOK_CALLS, PressureHook, call_hook};
 use crate::memory::with_size;
@@ -147,19 +147,4 @@ unsafe impl<H: GlobalAlloc> GlobalAlloc for Hooked<'_, H> {
     }
 }
 
-impl<H: TryStats> TryStats for Hooked<'_, H> {
-    fn try_stats(&self) -> Option<Stats> {
-        self.heap.try_stats()
-    }
-
-    fn explain(&self, request: Layout) -> Shortage {
-        self.heap.explain(request)
-    }
-}
-
-// SAFETY: its blocks are the heap's.
-unsafe impl<H: Owns> Owns for Hooked<'_, H> {
-    fn try_owns(&self, block: NonNull<u8>) -> Option<bool> {
-        self.heap.try_owns(block)
-    }
-}
+stands_for!([] Hooked<'_, H>, heap);

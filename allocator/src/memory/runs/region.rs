@@ -31,7 +31,7 @@ impl Region {
     }
 
     /// Its start, its length, and whether it is zero.
-    #[cfg(feature = "critical-section")]
+    #[cfg(any(feature = "critical-section", feature = "replay"))]
     #[inline]
     pub(crate) fn into_raw(self) -> (*mut u8, usize, bool) {
         (self.start, self.len, self.zeroed)

@@ -25,8 +25,19 @@ pub(super) const SINGLE: usize = 1;
 /// Bytes of runs for each byte of edge bits.
 const BYTE_SPAN: usize = 8 * GRANULE;
 
+pub(super) const MAX_BINS: usize = max_bins(WORD);
+
 /// The bins that the longest region needs, in whole words of bits.
-pub(super) const MAX_BINS: usize = if WORD > 4 { 160 } else { 128 };
+const fn max_bins(word: usize) -> usize {
+    if word > 4 { 160 } else { 128 }
+}
+
+/// The size of a [`Header`], with words of this size.
+const fn header_bytes(word: usize) -> usize {
+    max_bins(word) / 8 + 4 + 3 * word
+}
+
+const _: () = assert!(header_bytes(WORD) == BINS);
 
 /// A region that is shorter has half as many bins.
 const FINE_FROM: usize = 1024 * GRANULE;
@@ -67,6 +78,45 @@ pub(super) const fn bit_of(bin: usize) -> u32 {
 #[derive(Clone, Copy)]
 pub(super) struct Chunk(NonNull<Header>);
 
+/// Where the parts of a region lie.
+#[derive(Clone, Copy)]
+struct Plan {
+    /// Bytes below the header.
+    below: usize,
+    is_coarse: bool,
+    /// The offsets of the first run, of the last one's end, and of the region's.
+    runs: usize,
+    top: usize,
+    end: usize,
+}
+
+impl Plan {
+    /// For the `len` bytes at `start`, unless they are too few, on a target whose word is this one's
+    /// over `ratio`.
+    #[inline(always)]
+    fn new(start: usize, len: usize, ratio: usize) -> Option<Self> {
+        let (word, granule) = (WORD / ratio, GRANULE / ratio);
+        let header = header_bytes(word);
+        // A byte at address zero can't be used.
+        let below = len / (BYTE_SPAN / ratio) + 1 + usize::from(start == 0);
+        let below = below + gap_to(start.wrapping_add(below), granule);
+        let end = len.checked_sub(below)?;
+        let is_coarse = len < FINE_FROM / ratio;
+        let bins = (step(len.checked_sub(header + word + 1)? * ratio) >> u8::from(is_coarse)) + 1;
+        let runs = (header + bins * word).next_multiple_of(granule);
+        // A block's end must have an address, so the very last byte of memory is left out too.
+        let end = end.checked_sub(usize::from(start.wrapping_add(len) == 0))?;
+        let top = end & !(granule - 1);
+        (top > runs).then_some(Self {
+            below,
+            is_coarse,
+            runs,
+            top,
+            end,
+        })
+    }
+}
+
 impl Chunk {
     /// Lays out the `len` bytes at `start` as one free run, unless they are too few.
     ///
@@ -74,20 +124,41 @@ impl Chunk {
     /// The bytes must be valid to read and write, unused, at most `MAX_LEN`, and zero if `is_zero`.
     #[inline]
     pub(super) unsafe fn new(start: *mut u8, len: usize, is_zero: bool) -> Option<Self> {
-        // A byte at address zero can't be used.
-        let below = len / BYTE_SPAN + 1 + usize::from(start.is_null());
-        let below = below + gap_to(start.addr().wrapping_add(below), GRANULE);
-        let end = len.checked_sub(below)?;
-        let is_coarse = len < FINE_FROM;
-        let bins = (step(len.checked_sub(BINS + WORD + 1)?) >> u8::from(is_coarse)) + 1;
-        let runs = (BINS + bins * WORD).next_multiple_of(GRANULE);
-        // A block's end must have an address, so the very last byte of memory is left out too.
-        let end = end.checked_sub(usize::from(start.wrapping_add(len).is_null()))?;
-        let top = end & !(GRANULE - 1);
-        if top <= runs {
-            return None;
-        }
-        // SAFETY: the caller's promise. All that is written lies in the region, and the header is aligned.
+        let plan = Plan::new(start.addr(), len, 1)?;
+        // SAFETY: the caller's promise, and the plan is for these bytes.
+        Some(unsafe { Self::lay_out(start, plan, is_zero) })
+    }
+
+    /// The chunk that a target with half this word makes of half these bytes, at half their address,
+    /// with each offset doubled. That leaves room for these words: the header is less than twice as long.
+    ///
+    /// # Safety
+    /// The bytes must be valid to read and write, unused, and at most `MAX_LEN`.
+    #[cfg(feature = "replay")]
+    pub(super) unsafe fn doubled(start: *mut u8, len: usize) -> Option<Self> {
+        const { assert!(BINS <= 2 * header_bytes(WORD / 2)) };
+        let is_even = start.addr().is_multiple_of(2);
+        let half = Plan::new(start.addr() / 2, len / 2, 2).filter(|_| is_even)?;
+        let plan = Plan {
+            below: 2 * half.below,
+            is_coarse: half.is_coarse,
+            runs: 2 * half.runs,
+            top: 2 * half.top,
+            end: 2 * half.end,
+        };
+        // SAFETY: the caller's promise. The edge bits are as many as before, and so are the bins.
+        Some(unsafe { Self::lay_out(start, plan, false) })
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new). The plan must lie within the bytes, have room for each part, and
+    /// align the header and the runs.
+    #[inline(always)]
+    unsafe fn lay_out(start: *mut u8, plan: Plan, is_zero: bool) -> Self {
+        let Plan {
+            below, runs, top, ..
+        } = plan;
+        // SAFETY: the caller's promise.
         unsafe {
             let header = start.wrapping_add(below).cast::<Header>();
             if !is_zero {
@@ -96,16 +167,16 @@ impl Chunk {
                     start.wrapping_add(offset).write_volatile(0);
                 }
             }
-            (*header).is_coarse |= is_coarse;
+            (*header).is_coarse |= plan.is_coarse;
             (*header).runs = runs as u16;
-            ((*header).end, (*header).below) = (end, below);
+            ((*header).end, (*header).below) = (plan.end, below);
             header.expose_provenance();
             let chunk = Self(NonNull::new_unchecked(header));
             let (byte, bit) = chunk.edge(top);
             *byte = bit;
             chunk.flip(runs);
             chunk.link(runs, top - runs);
-            Some(chunk)
+            chunk
         }
     }
 

@@ -46,6 +46,14 @@ impl LaidOut {
         let chunk = unsafe { Chunk::new(start, len, is_zero) };
         chunk.map(Self).ok_or(RegionError::TooSmall)
     }
+
+    /// As a target with half this word would lay out half of it, at twice the scale.
+    #[cfg(feature = "replay")]
+    pub(crate) fn doubled(region: Region) -> Option<Self> {
+        let (start, len, _) = region.into_raw();
+        // SAFETY: the region was the sole owner of the bytes.
+        (len <= MAX_LEN).then(|| unsafe { Chunk::doubled(start, len) }.map(Self))?
+    }
 }
 
 impl Tlsf {

@@ -5,11 +5,13 @@
 //! kind, which an older runner skips.
 
 pub mod advice;
+pub mod failing;
 pub mod frames;
 pub mod heap_map;
 pub mod pmu;
 pub mod pools;
 pub mod profile;
+pub mod replay;
 pub mod smp;
 pub mod tags;
 pub mod versus;

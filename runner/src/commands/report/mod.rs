@@ -12,7 +12,7 @@ use crate::base::{console, files};
 use crate::demo;
 use crate::findings::results::Results;
 use crate::findings::saved::{self, Run};
-use crate::findings::{heap_map, page, profile, tags, working_set};
+use crate::findings::{heap_map, page, profile, recording, tags, working_set};
 
 pub(super) fn run(saved: &Path, output: Option<PathBuf>) -> Result<()> {
     let page = saved::read(saved).and_then(|bytes| draw(&bytes));
@@ -34,9 +34,13 @@ pub(crate) fn draw(bytes: &[u8]) -> Result<String> {
     let text = saved::decode(bytes)?;
     let run = &Run::parse(&text)?;
     let [holders, free_runs] = tags::html::sections(run)?;
+    let [size, refusals, calls] = recording::html::sections(run)?;
     let sections = [
         heap_map::html::section(&run.heap_maps),
         demo::headline(run)?,
+        size,
+        refusals,
+        calls,
         holders,
         free_runs,
         working_set::html::section(run, demo::phases(run)?)?,

@@ -1,5 +1,7 @@
-//! The runner's half of the test framework: one boot for the list, and one for each test.
+//! The runner's half of the test framework: one boot for the list, and one for each test. A test
+//! may ask for one more for each of its allocations.
 
+mod failing;
 mod output;
 
 use std::collections::BTreeMap;
@@ -10,8 +12,10 @@ use std::{env, io};
 
 use anyhow::{Context, Result, bail};
 use libtest_mimic::{Arguments, FormatSetting, Trial};
+use runheap_guest::records::failing::ARGUMENT as FAIL_ARGUMENT;
 use runheap_guest::records::{Control, TEST_ARGUMENT, TestInfo};
 
+use self::failing::Attempts;
 use self::output::{Findings, Output};
 use super::cli::TestArguments;
 use super::watch::{Failed, RECORD_BUDGET_BYTES};
@@ -21,6 +25,8 @@ use crate::findings::results::Results;
 use crate::vm::{Event, Guest, Verdict};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// Each takes a boot.
+const MAX_REFUSALS: u64 = 10_000;
 
 struct Test {
     index: usize,
@@ -111,7 +117,7 @@ fn show(
     console: Console,
     results: &mut Results,
 ) -> Result<()> {
-    let mut collector = Collector::new(guest, console, results);
+    let mut collector = Collector::new(guest.kernel.path(), &guest.machine, console, results);
     let mut verdict = Ok(());
     for (name, findings) in sent {
         console.line(&format!("---- {name} found ----"));
@@ -196,26 +202,46 @@ impl Test {
         live: Option<Console>,
         findings: &mut Findings,
     ) -> Result<(), String> {
+        let requests = self.boot(guest, 0, live, findings)?;
+        if requests > MAX_REFUSALS {
+            return Err(format!(
+                "the test makes {requests} allocations, and at most {MAX_REFUSALS} can each be refused"
+            ));
+        }
+        (1..=requests)
+            .try_for_each(|nth| self.boot(guest, nth, live, &mut Findings::new()).map(drop))
+    }
+
+    /// Boots it with the `nth` request refused, or none. Returns how many it asks to have refused.
+    fn boot(
+        &self,
+        guest: &Guest,
+        nth: u64,
+        live: Option<Console>,
+        findings: &mut Findings,
+    ) -> Result<u64, String> {
         let timeout = self
             .timeout
             .or(guest.machine.timeout)
             .unwrap_or(DEFAULT_TIMEOUT);
         let mut output = Output::new(live, guest.launch.raw);
-        let mut started = false;
-        let verdict = guest.boot(
-            &format!("{TEST_ARGUMENT}={}", self.index),
-            timeout,
-            |event| {
-                if let Event::Record(record) = &event {
-                    started |= matches!(record.decode()?, Some(Control::TestStarted));
-                }
-                output.add(&event);
-                findings.keep(event)
-            },
-        );
+        let (mut started, mut attempts) = (false, Attempts::default());
+        let mut words = format!("{TEST_ARGUMENT}={}", self.index);
+        if nth > 0 {
+            words += &format!(" {FAIL_ARGUMENT}={nth}");
+        }
+        let verdict = guest.boot(&words, timeout, |event| {
+            if let Event::Record(record) = &event {
+                started |= matches!(record.decode()?, Some(Control::TestStarted));
+                attempts.take(record)?;
+            }
+            output.add(&event);
+            findings.keep(event)
+        });
         let verdict = verdict.map_err(|error| format!("{error:#}"))?;
-        self.judge(started, verdict)
-            .map_err(|story| output.and(&story))
+        let verdict = attempts.judge(nth, self.judge(started, verdict));
+        verdict.map_err(|story| output.and(&story))?;
+        Ok(attempts.requests)
     }
 
     fn judge(&self, started: bool, verdict: Verdict) -> Result<(), String> {

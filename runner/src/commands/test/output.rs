@@ -1,6 +1,7 @@
 //! What is kept of one test's boot: the end of what it printed, and its findings.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use runheap_guest::records::failing::Attempt;
 use runheap_guest::records::{Control, Origin};
 
 use crate::base::console::Console;
@@ -38,7 +39,7 @@ impl Output {
             }
             (Event::Text(text), None) => self.text += text,
             (Event::Log(log), None) => self.text += &log.line(),
-            (Event::Record(_) | Event::Samples(..), _) => {}
+            (Event::Record(_) | Event::Call(..) | Event::Samples(..), _) => {}
         }
         if self.text.len() > 2 * MAX_OUTPUT_BYTES {
             let mut from = self.text.len() - MAX_OUTPUT_BYTES..;
@@ -67,6 +68,7 @@ impl Output {
 /// Tests run side by side, so their findings wait until all have ended.
 pub(super) struct Findings {
     records: Vec<Vec<u8>>,
+    calls: Vec<Vec<u8>>,
     samples: Option<Samples>,
     /// How far the kernel was moved in this boot.
     offset: Option<u64>,
@@ -77,6 +79,7 @@ impl Findings {
     pub(super) fn new() -> Self {
         Self {
             records: Vec::new(),
+            calls: Vec::new(),
             samples: None,
             offset: None,
             budget_bytes: RECORD_BUDGET_BYTES,
@@ -85,10 +88,18 @@ impl Findings {
 
     pub(super) fn keep(&mut self, event: Event<'_>) -> Result<()> {
         match event {
-            Event::Record(record) if !record.is::<Control<'_>>() && !record.is::<Origin>() => {
+            Event::Record(record) if record.is::<Control<'_>>() || record.is::<Origin>() => {}
+            Event::Record(record) if !record.is::<Attempt>() => {
                 record.charge(&mut self.budget_bytes)?;
                 self.records.push(record.frame.into());
                 self.offset = record.symbols.offset.get();
+            }
+            Event::Call(frame, symbols) => {
+                let left = self.budget_bytes.checked_sub(frame.len() + 1);
+                self.budget_bytes =
+                    left.context("the test recorded more calls than the runner keeps")?;
+                self.calls.push(frame.into());
+                self.offset = symbols.offset.get();
             }
             Event::Samples(samples, symbols) => {
                 (self.samples, self.offset) = (Some(samples), symbols.offset.get());
@@ -99,7 +110,7 @@ impl Findings {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.records.is_empty() && self.samples.is_none()
+        self.records.is_empty() && self.calls.is_empty() && self.samples.is_none()
     }
 
     pub(super) fn replay(self, kernel: &Kernel, collector: &mut Collector<'_>) -> Result<()> {
@@ -108,8 +119,9 @@ impl Findings {
         collector.next_boot();
         let records = self.records.iter();
         let records = records.filter_map(|frame| RawRecord::parse(frame, &symbols));
+        let calls = self.calls.iter().map(|frame| Event::Call(frame, &symbols));
         let samples = self.samples.map(|it| Event::Samples(it, &symbols));
-        let mut events = records.map(Event::Record).chain(samples);
+        let mut events = records.map(Event::Record).chain(calls).chain(samples);
         events.try_for_each(|event| collector.take(event))
     }
 }

@@ -17,7 +17,7 @@ pub(super) const SCENE: Scene = Scene {
     name: "advice",
     about: "idle pages go back to the kernel and the host",
     need: Some(Need::Paging),
-    view: |_| Box::<Advice>::default(),
+    view: |_, _| Box::<Advice>::default(),
 };
 
 #[derive(Default)]

@@ -18,7 +18,7 @@ pub(super) const SCENE: Scene = Scene {
     name: "versus",
     about: "the same programs on runheap and on linked_list_allocator",
     need: Some(Need::CompareAndSwap),
-    view: |_| Box::<Versus>::default(),
+    view: |_, _| Box::<Versus>::default(),
 };
 
 #[derive(Default)]

@@ -20,7 +20,7 @@ pub(crate) const SCENE: Scene = Scene {
     name: KEY,
     about: "how many pages and cache lines are really touched, and who holds cold memory",
     need: Some(Need::Paging),
-    view: |_| Box::<WorkingSet>::default(),
+    view: |_, _| Box::<WorkingSet>::default(),
 };
 
 /// How far from the truth a phase may be.

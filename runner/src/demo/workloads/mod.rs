@@ -17,7 +17,7 @@ pub(super) const SCENE: Scene = Scene {
     name: "workloads",
     about: "real programs on runheap, checked against known answers",
     need: None,
-    view: |_| Box::<Workloads>::default(),
+    view: |_, _| Box::<Workloads>::default(),
 };
 
 #[derive(Default)]

@@ -1,7 +1,6 @@
 //! The tables that a kernel sends about who holds its memory: gathered, shown and saved.
 
 pub(crate) mod html;
-mod sites;
 mod tables;
 mod terminal;
 
@@ -12,8 +11,8 @@ use std::mem;
 use anyhow::{Result, ensure};
 use runheap_guest::records::tags::{self as wire, Part};
 
-use self::sites::{CallSite, Sites};
 use self::tables::{Change, Chunk, Chunks, Difference, Group, Histograms, Tables};
+use super::sites::{CallSite, Sites};
 use crate::base::console::Console;
 use crate::wire::RawRecord;
 

@@ -3,7 +3,7 @@
 use runheap_guest::records::tags as wire;
 use serde::Serialize;
 
-use super::sites::CallSite;
+use crate::findings::sites::CallSite;
 
 /// Every finished table. It is the JSON too, and has all that is needed to draw them again.
 #[derive(Default, Serialize)]

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use runheap_guest::records::tags::Scale;
 
-use super::sites::CallSite;
 use super::tables::{Chunks, Difference, Histograms, Tables};
 use crate::base::console::Console;
 use crate::base::units::{short_size, size};
+use crate::findings::sites::CallSite;
 
 /// The most rows that a table shows. The JSON has them all.
 const MAX_ROWS: usize = 24;

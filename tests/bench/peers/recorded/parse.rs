@@ -35,7 +35,8 @@ struct Parser {
 
 impl Parser {
     fn line(&mut self, line: &str) -> Result<(), String> {
-        let mut words = line.split_ascii_whitespace();
+        let call = line.split('#').next().unwrap_or_default();
+        let mut words = call.split_ascii_whitespace();
         match [words.next(), words.next(), words.next(), words.next()] {
             [None, ..] => {}
             [Some("a"), Some(size), Some(align), None] => {

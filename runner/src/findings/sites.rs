@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::wire::{Site, Symbols};
 
 /// The user's own call that led to an allocation.
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[derive(Clone, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
 pub(crate) struct CallSite {
     /// The addresses, if the kernel has no symbols for them.
     pub(crate) function: String,
@@ -26,16 +26,22 @@ impl fmt::Display for CallSite {
     }
 }
 
+/// Addresses whose meaning is kept.
+const MAX_REMEMBERED: usize = 1 << 18;
+
 /// Those of one boot.
 #[derive(Default)]
-pub(super) struct Sites {
+pub(crate) struct Sites {
     resolved: HashMap<u64, Vec<Site>>,
 }
 
 impl Sites {
     /// `None` if there are no frames.
-    pub(super) fn choose(&mut self, frames: &[u64], symbols: &Symbols) -> Option<CallSite> {
+    pub(crate) fn choose(&mut self, frames: &[u64], symbols: &Symbols) -> Option<CallSite> {
         let frames = frames.split(|&frame| frame == 0).next()?;
+        if self.resolved.len() > MAX_REMEMBERED {
+            self.resolved.clear();
+        }
         for &frame in frames {
             let resolve = || symbols.resolve(frame);
             self.resolved.entry(frame).or_insert_with(resolve);
