@@ -42,6 +42,8 @@ mod fails {
     use core::hint::black_box;
     use core::mem::ManuallyDrop;
 
+    use runheap_guest::test;
+
     use super::*;
 
     #[test]
