@@ -159,3 +159,63 @@ fn the_first_event_that_does_not_fit_is_named() {
         "too many events: intel-arch has no counter left for cycles"
     );
 }
+
+#[test]
+fn reference_cycles_come_from_the_fixed_counter_and_bus_cycles_stay_raw() {
+    for part in [V2, HASWELL, V4, V5] {
+        assert_eq!(count(part, [ReferenceCycles, Raw(0x013c)]), Ok([1, 2]));
+        let second = count(part, [ReferenceCycles; 2]);
+        assert!(matches!(second, Err(Error::TooManyEvents { .. })));
+    }
+    let with_no_fixed_counter = count(V1, [ReferenceCycles]);
+    assert!(matches!(
+        with_no_fixed_counter,
+        Err(Error::NoSuchEvent { .. })
+    ));
+}
+
+#[test]
+fn a_raw_event_gets_a_counter_that_is_wired_to_it() {
+    for part in [PENTIUM_3, CORE_2, V1, V2] {
+        assert_eq!(count(part, [Raw(0x12), Raw(0x14)]), Ok([1, 2]), "{part:x?}");
+    }
+    for (part, code) in [
+        (NEHALEM, 0x0151),
+        (HASWELL, 0x0148),
+        (HASWELL, 0x01cd),
+        (BROADWELL, 0x0100_0148),
+        (V4, 0x01c0),
+        (BULLDOZER, 0xff03),
+    ] {
+        assert_eq!(count(part, [Raw(code)]), Ok([1]), "{part:x?}");
+        let last = count(part, [Branches, CacheMisses, BranchMisses, Raw(code)]);
+        assert_eq!(last, Ok([1, 2, 3, 4]), "{part:x?}");
+    }
+    let events = [Branches, CacheMisses, BranchMisses, Raw(1), Raw(0x01d1)];
+    assert_eq!(count(V5, events), Ok([1, 2, 3, 4, 5]));
+}
+
+#[test]
+fn a_raw_event_whose_counter_is_not_to_be_had_is_refused() {
+    let tied = Raw(0x0148);
+    let twice = count(HASWELL, [tied; 2]);
+    assert!(matches!(twice, Err(Error::TooManyEvents { .. })));
+    let mut counters = pmu(HASWELL, 1).0.set_up().unwrap();
+    let elsewhere = counters.count([tied.in_modes(Modes::Both).on_counter(0)], || ());
+    assert!(matches!(elsewhere, Err(Error::NoSuchEvent { .. })));
+}
+
+#[test]
+fn a_guest_that_is_told_of_an_old_amd_part_gets_no_cache_events_from_a_zen() {
+    let on_zen = |part| Part {
+        under_hypervisor: true,
+        has_zen_host: true,
+        ..part
+    };
+    for event in [CacheReferences, CacheMisses] {
+        let refused = count(on_zen(K8), [event]);
+        assert!(matches!(refused, Err(Error::NoSuchEvent { .. })));
+        assert_eq!(count(on_zen(ZEN), [event]), Ok([1]));
+    }
+    assert_eq!(count(on_zen(K8), [Cycles, Branches]), Ok([1, 2]));
+}

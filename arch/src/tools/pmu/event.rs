@@ -12,7 +12,8 @@ pub enum Event {
     Cycles,
     /// Retired instructions.
     Instructions,
-    /// Cycles at a constant rate, on Intel's architectural PMU.
+    /// Cycles at the time-stamp counter's rate while the CPU is not halted. Only the third fixed
+    /// counter of Intel's architectural PMU counts them.
     ReferenceCycles,
     /// Requests to the last-level cache on Intel, and to the second-level cache on AMD.
     CacheReferences,
@@ -25,6 +26,9 @@ pub enum Event {
     /// An event from the CPU's manual, laid out as in an event-select register: the event in bits
     /// 7:0 (and 35:32 on AMD), the unit mask in 15:8, edge in 18, invert in 23, and the counter
     /// mask in 31:24. The Pentium 4 has no such register.
+    ///
+    /// It gets a counter that is wired to it, on Intel's cores up to Redwood Cove and on AMD's
+    /// family 15h. On a later core, name the counter with [`Request::on_counter`].
     Raw(u64),
     /// An event from the Pentium 4's manual.
     RawP4(P4Event),

@@ -242,7 +242,6 @@ impl Core {
             0x0f2e if p6 => Event::CacheReferences,
             0x012e if p6 => Event::CacheMisses,
             0x003c if arch => Event::Cycles,
-            0x013c if arch => Event::ReferenceCycles,
             0x4f2e if arch => Event::CacheReferences,
             0x412e if arch => Event::CacheMisses,
             0x00c4 if !amd => Event::Branches,
@@ -267,13 +266,11 @@ impl Core {
         match counter.wiring {
             Wiring::Select { control, gate } => {
                 let select = self.values[&control];
-                let is_unwired = self.part.signature >> 20 == 6
-                    && control > 0xc001_0204
-                    && matches!(select & 0xff, 0x76 | 0x7d | 0x7e);
+                let index = counter.global_bit.trailing_zeros();
                 let counts = self.values[&gate] & EN != 0
                     && select >> (17 - u32::from(user)) & 1 == 1
                     && self.decode(select) == event
-                    && !is_unwired;
+                    && self.part.is_wired(select as u16, index);
                 counts.then_some(select >> 20 & 1 == 1)
             }
             Wiring::Fixed(i) => {

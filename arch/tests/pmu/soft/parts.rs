@@ -29,6 +29,8 @@ pub(crate) struct Part {
     /// EDX of leaf 7.
     pub(crate) features: u32,
     pub(crate) under_hypervisor: bool,
+    /// The counters are a Zen's, whatever the signature says.
+    pub(crate) has_zen_host: bool,
 }
 
 pub(crate) const fn part(signature: u32, design: Design) -> Part {
@@ -41,6 +43,7 @@ pub(crate) const fn part(signature: u32, design: Design) -> Part {
         },
         features: 0,
         under_hypervisor: false,
+        has_zen_host: false,
     }
 }
 
@@ -85,7 +88,24 @@ impl Part {
     }
 
     pub(super) fn is_zen(&self) -> bool {
-        self.signature >> 20 >= 8
+        self.signature >> 20 >= 8 || self.has_zen_host
+    }
+
+    /// Whether a general counter sees `umask << 8 | event`. Only some of each core's ties are here.
+    pub(super) fn is_wired(&self, code: u16, counter: u32) -> bool {
+        let counters = match (self.signature, code & 0xff) {
+            (0x683 | 0x6e8 | 0x6fb | 0x10676, 0x12) => 1..2,
+            (0x683 | 0x6e8 | 0x6fb | 0x10676, 0x14) => 0..1,
+            (0x106a5, 0x51) => 0..2,
+            (0x306c3 | 0x306d4, _) if code == 0x0148 => 2..3,
+            (0x306c3, 0xcd) => 3..4,
+            (0x506e3, _) if code == 0x01c0 => 1..2,
+            (0x606a6, 0xd1) => 0..4,
+            (0x60_0f12, 0x76 | 0x7d | 0x7e) => 0..3,
+            (0x60_0f12, 0x03) => 3..4,
+            _ => 0..8,
+        };
+        counters.contains(&counter)
     }
 
     pub(super) fn cpuid(&self, cpu: usize, leaf: u32) -> [u32; 4] {

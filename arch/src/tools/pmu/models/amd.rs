@@ -2,8 +2,9 @@
 
 use super::identity::{Identity, bit, bits};
 use super::select::{Codes, Select};
+use super::wiring::Wiring;
 use crate::tools::pmu::driver::{Counter, Driver, Global, Setting};
-use crate::tools::pmu::{Model, Request};
+use crate::tools::pmu::{Event, Model, Request};
 
 const LEGACY_CONTROL0: u32 = 0xc001_0000;
 const LEGACY_COUNTER0: u32 = 0xc001_0004;
@@ -17,6 +18,8 @@ const GLOBAL: Global = Global {
 };
 
 const SELECT: Select = Select::all().difference(Select::ANY_THREAD);
+
+const FIRST_ZEN_FAMILY: u32 = 0x17;
 
 const BEFORE_ZEN: Codes = Codes {
     cycles: 0x0076,
@@ -37,6 +40,10 @@ pub(super) struct Amd {
     model: Model,
     family: u32,
     counters: usize,
+    wiring: Wiring,
+    /// A hypervisor names a family before Zen. It passes event codes to its host unchanged, and that
+    /// may be a Zen, on which the cache events have other codes.
+    may_hide_zen: bool,
 }
 
 impl Amd {
@@ -53,6 +60,8 @@ impl Amd {
             model,
             family: id.family,
             counters,
+            wiring: Wiring::of(id),
+            may_hide_zen: id.is_virtual() && id.family < FIRST_ZEN_FAMILY,
         })
     }
 }
@@ -87,10 +96,13 @@ impl Driver for Amd {
     }
 
     fn encode(&self, index: usize, request: Request, interrupt: bool) -> Option<Setting> {
-        let codes = if self.family >= 0x17 { ZEN } else { BEFORE_ZEN };
+        let codes = match self.family {
+            FIRST_ZEN_FAMILY.. => ZEN,
+            _ => BEFORE_ZEN,
+        };
         let code = codes.of(request.event)?;
-        let event = code & (Select::EVENT | Select::EVENT_HIGH).bits();
-        if self.family == 0x15 && index > 2 && matches!(event, 0x76 | 0x7d | 0x7e) {
+        let is_of_cache = matches!(request.event, Event::CacheReferences | Event::CacheMisses);
+        if is_of_cache && self.may_hide_zen || !self.wiring.reaches(code, index) {
             return None;
         }
         // Event numbers grew to twelve bits in family 10h.

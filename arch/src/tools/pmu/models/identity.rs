@@ -60,6 +60,11 @@ impl<'a> Identity<'a> {
         bit(self.leaf(1)[3], 9)
     }
 
+    /// Whether a hypervisor says that it is there.
+    pub(super) fn is_virtual(&self) -> bool {
+        bit(self.leaf(1)[2], 31)
+    }
+
     /// OProfile's name for the CPU, or `timer` where it has none.
     pub(super) fn cpu_type(&self, pmu: Model) -> &'static str {
         match (pmu, self.vendor, self.family, self.model) {

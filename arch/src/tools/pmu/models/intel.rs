@@ -5,6 +5,7 @@ use bitflags::bitflags;
 
 use super::identity::{Identity, bit, bits};
 use super::select::{Codes, Select};
+use super::wiring::{Wiring, is_hybrid_atom};
 use crate::tools::pmu::driver::{Counter, Driver, Field, Global, Periods, Setting, Unmask, ones};
 use crate::tools::pmu::machine::Registers;
 use crate::tools::pmu::{Event, Fault, Model, Request};
@@ -79,6 +80,7 @@ pub(super) struct Intel {
     avoids_counter_3: bool,
     has_erratum_aak100: bool,
     core: Core,
+    wiring: Wiring,
 }
 
 impl Intel {
@@ -89,19 +91,17 @@ impl Intel {
             return None;
         }
 
-        let features = id.leaf(1)[2];
-        let (has_capabilities, under_hypervisor) = (bit(features, 15), bit(features, 31));
+        let has_capabilities = bit(id.leaf(1)[2], 15);
         let first = |count: u32| (1 << count) - 1;
         let listed = bits(edx, 0, 5);
         let fixed = match version {
             1 => 0,
             // Some parts list none of the three that they have.
-            2..=4 if !under_hypervisor => first(listed.max(3)),
+            2..=4 if !id.is_virtual() => first(listed.max(3)),
             2..=4 => first(listed),
             _ => first(listed) | ecx,
         };
         let model = if id.family == 6 { id.model } else { u32::MAX };
-        let is_hybrid_atom = bit(id.leaf(7)[3], 15) && bits(id.leaf(0x1a)[0], 24, 8) == 0x20;
         Some(Self {
             version,
             general: general.min(MOST_GENERAL) as usize,
@@ -117,7 +117,7 @@ impl Intel {
             avoids_counter_3: bit(id.leaf(7)[3], 13),
             has_erratum_aak100: matches!(model, 26 | 30 | 44) && general >= 4 && version >= 2,
             core: match model {
-                _ if is_hybrid_atom => Core::NewAtom,
+                _ if is_hybrid_atom(id) => Core::NewAtom,
                 26 | 30 | 31 | 46 => Core::Nehalem,
                 60 | 63 | 69 | 70 => Core::Haswell,
                 61 | 71 | 79 | 86 => Core::Broadwell,
@@ -125,6 +125,7 @@ impl Intel {
                 ..60 | 62 | 74 | 76 | 77 | 90 => Core::OtherOld,
                 _ => Core::OtherNew,
             },
+            wiring: Wiring::of(id),
         })
     }
 
@@ -143,6 +144,8 @@ impl Intel {
         self.fixed_numbers().nth(index - self.general)
     }
 
+    /// The event's code on a general counter. Reference cycles have none: the event that leaf 0xA
+    /// lists for them, 0x013c, follows the bus or the crystal on most cores, which is far slower.
     fn code(&self, event: Event) -> Option<u64> {
         let place = LISTED_EVENTS.iter().position(|&listed| listed == event);
         let is_missing = place.is_some_and(|place| bit(self.missing, place as u32));
@@ -150,7 +153,6 @@ impl Intel {
             // Erratum AAJ80. This counts executed branches, and so somewhat too many.
             Event::BranchMisses if is_missing && self.core == Core::Nehalem => Some(0x7f89),
             _ if is_missing => None,
-            Event::ReferenceCycles => Some(0x013c),
             _ => Codes::ARCHITECTURAL.of(event),
         }
     }
@@ -205,6 +207,9 @@ impl Driver for Intel {
                 return None;
             }
             let (control, code) = (self.control(index)?, self.code(request.event)?);
+            if !self.wiring.reaches(code, index) {
+                return None;
+            }
             self.select().field(control, code, request, interrupt)?
         } else {
             let number = self.fixed_number(index)?;

@@ -8,6 +8,7 @@ mod intel;
 mod p4;
 mod p6;
 mod select;
+mod wiring;
 
 use core::ops::Deref;
 

@@ -2,6 +2,7 @@
 
 use super::identity::Identity;
 use super::select::{Codes, Select};
+use super::wiring::Wiring;
 use crate::tools::pmu::driver::{Counter, Driver, Field, Setting};
 use crate::tools::pmu::{Model, Request};
 
@@ -22,12 +23,14 @@ pub(super) struct P6 {
     /// A Core or Core 2 whose firmware hides its architectural PMU. It has that PMU's event codes,
     /// and an enable bit for each counter.
     is_core: bool,
+    wiring: Wiring,
 }
 
 impl P6 {
     pub(super) fn detect(id: &Identity<'_>) -> Option<Self> {
         (id.family == 6 && matches!(id.model, 0..=15 | 22 | 23 | 29)).then_some(Self {
             is_core: id.model >= 14,
+            wiring: Wiring::of(id),
         })
     }
 
@@ -67,6 +70,9 @@ impl Driver for P6 {
             CODES
         };
         let (control, code) = (self.control(index)?, codes.of(request.event)?);
+        if !self.wiring.reaches(code, index) {
+            return None;
+        }
         let select = Select::COMMON.field(control, code, request, interrupt)?;
         let gate = Field {
             msr: self.gate(control),
