@@ -7,4 +7,5 @@ mod profiler;
 mod sampling;
 mod soft;
 mod stacks;
+mod throttling;
 mod vectors;

@@ -101,6 +101,9 @@ impl<M: Machine> Counters<'_, M> {
     ///
     /// The kernel's NMI handler must call [`Pmu::on_nmi`]. Each CPU first tries one overflow, and
     /// is [`Dead::Silent`] if that call does not come; then nothing is sampled.
+    ///
+    /// A CPU doubles a period for as long as its samples take over a quarter of the time, or come
+    /// less than 20,000 cycles apart. [`throttled_period`](Self::throttled_period) tells of it.
     pub fn sample(&mut self, events: &[(Request, u64)]) -> Result<(), Error> {
         let mut wishes = reserve(events.len())?;
         wishes.extend((events.iter()).map(|&(request, period)| (request, Some(period))));
@@ -117,6 +120,14 @@ impl<M: Machine> Counters<'_, M> {
             self.sampled = Vec::new();
         }
         armed
+    }
+
+    /// The period that a CPU now uses for an event, if that is longer than was asked for. `event`
+    /// is an index into what was passed to [`sample`](Self::sample).
+    pub fn throttled_period(&self, cpu: usize, event: usize) -> Option<u64> {
+        let asked = self.sampled.get(event)?.1?;
+        let period = (self.pmu).with_armed(cpu, |armed| armed.throttles[event].period());
+        period.filter(|&period| period > asked)
     }
 
     /// Starts sampling on every CPU, or resumes it.

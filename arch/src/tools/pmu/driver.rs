@@ -23,6 +23,18 @@ pub(super) struct Counter {
     pub(super) running: (u32, u64),
 }
 
+impl Counter {
+    /// The top bit that a write sets is the sign.
+    pub(super) fn longest_period(self) -> u64 {
+        ones(self.write_width - 1)
+    }
+
+    /// The value from which it overflows after `period` events.
+    pub(super) fn start(self, period: u64) -> u64 {
+        period.wrapping_neg() & ones(self.write_width)
+    }
+}
+
 /// A part of a control register.
 #[derive(Clone, Copy)]
 pub(super) struct Field {

@@ -22,6 +22,17 @@ pub trait Msrs {
     /// # Safety
     /// The write must not break the kernel. None to a performance counter or its controls does.
     unsafe fn write(&self, msr: u32, value: u64) -> Result<(), Fault>;
+
+    /// The time-stamp counter, by which periods are throttled and the profiler's timer is tried.
+    /// On bare metal the default reads it. Elsewhere, where the registers are simulated, the default
+    /// is `None`: then only an overflow within its own handler throttles, and no timer is tried.
+    fn timestamp(&self) -> Option<u64> {
+        #[cfg(all(target_os = "none", target_arch = "x86_64"))]
+        // SAFETY: every 64-bit CPU has the counter, and ring 0 may always read it.
+        return Some(unsafe { core::arch::x86_64::_rdtsc() });
+        #[cfg(not(all(target_os = "none", target_arch = "x86_64")))]
+        None
+    }
 }
 
 /// An entry in the local APIC's vector table. As a number, it is the register's offset.
@@ -87,6 +98,10 @@ pub(crate) struct Registers<'a>(pub(super) &'a dyn Machine);
 impl Registers<'_> {
     pub(super) fn cpuid(self, leaf: u32) -> [u32; 4] {
         self.0.msrs().cpuid(leaf)
+    }
+
+    pub(super) fn timestamp(self) -> Option<u64> {
+        self.0.msrs().timestamp()
     }
 
     pub(super) fn read(self, msr: u32) -> Result<u64, Fault> {

@@ -4,6 +4,7 @@
 //! Pmu        a static: all that the NMI handler can see
 //! Counters   from set-up to shutdown; owns each online CPU's saved registers
 //!   plan     which counter each event gets, and how to start, stop and re-arm it
+//!   throttle doubles a period that leaves a CPU no time for its work
 //!   models   what each CPU model has: P6, Pentium 4, Intel architectural, AMD
 //! Machine    what the kernel supplies: MSRs, the local APIC, and a way onto each CPU
 //! ```
@@ -35,6 +36,7 @@ mod native;
 mod nmi;
 mod plan;
 pub(crate) mod slot;
+mod throttle;
 
 use alloc::vec::Vec;
 

@@ -3,13 +3,18 @@
 #![forbid(unsafe_code)]
 
 use alloc::vec::Vec;
+use core::mem;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::Machine;
 use super::machine::Registers;
-use super::plan::Plan;
+use super::plan::{MOST_COUNTERS, Plan};
 use super::slot::Slot;
+use super::throttle::Throttle;
+
+/// Enough to double any period until it is the longest.
+const MOST_PASSES: usize = 64;
 
 /// A machine's performance counters. A kernel has one, in a static.
 pub struct Pmu<M> {
@@ -22,6 +27,7 @@ pub struct Pmu<M> {
 /// What a CPU samples. Only that CPU's handler writes to it.
 pub(super) struct Armed {
     pub(super) plan: Plan,
+    pub(super) throttles: [Throttle; MOST_COUNTERS],
     /// This is the probe's overflow, which is nobody's sample.
     is_trial: bool,
     pub(super) has_fired: AtomicBool,
@@ -34,6 +40,7 @@ impl Armed {
     pub(super) fn new(plan: Plan, is_trial: bool) -> Self {
         Self {
             plan,
+            throttles: plan.throttles(),
             is_trial,
             has_fired: AtomicBool::new(false),
             owed: AtomicUsize::new(0),
@@ -41,15 +48,38 @@ impl Armed {
         }
     }
 
-    fn on_nmi(&self, cpu: Registers<'_>, address: usize, mut sample: impl FnMut(usize)) -> bool {
-        let mut overflows = 0;
-        // After a fault, the NMI is the PMU's only if an overflow had been found by then.
-        let _ = self.plan.handle(cpu, |event| {
-            overflows += 1;
-            if !self.is_trial {
-                sample(event);
+    /// Samples and re-arms the events that have overflowed, and returns how many they were.
+    fn serve(&self, cpu: Registers<'_>, mut sample: impl FnMut(usize)) -> usize {
+        let entered = cpu.timestamp();
+        let mut served = [false; MOST_COUNTERS];
+        for _ in 0..MOST_PASSES {
+            let mut has_found = false;
+            let handled = self.plan.handle(cpu, |event| {
+                has_found = true;
+                if mem::replace(&mut served[event], true) {
+                    // A whole period has passed within this handler, which is no sample of the work.
+                    self.throttles[event].lengthen();
+                } else if !self.is_trial {
+                    sample(event);
+                }
+                self.throttles[event].period()
+            });
+            // An overflow that came while the APIC's entry was masked will never raise its NMI.
+            // After a fault, the NMI is the PMU's only if an overflow had been found by then.
+            if handled.is_err() || !has_found || !self.plan.is_pending(cpu) {
+                break;
             }
-        });
+        }
+
+        let throttles = self.throttles.iter().zip(served).filter(|&(_, is)| is);
+        if let Some((entered, left)) = entered.zip(cpu.timestamp()) {
+            (throttles.clone()).for_each(|(throttle, _)| throttle.note(entered, left));
+        }
+        throttles.count()
+    }
+
+    fn on_nmi(&self, cpu: Registers<'_>, address: usize, sample: impl FnMut(usize)) -> bool {
+        let overflows = self.serve(cpu, sample);
         let is_back_to_back = self.last_address.swap(address, Relaxed) == address;
         if overflows > 0 {
             self.has_fired.store(true, Relaxed);

@@ -5,10 +5,11 @@
 use super::driver::{Counter, Setting, Unmask, ones};
 use super::machine::Registers;
 use super::models::AnyDriver;
+use super::throttle::Throttle;
 use super::{Error, Fault, Request};
 
 /// No model has more.
-const MOST_COUNTERS: usize = 16;
+pub(super) const MOST_COUNTERS: usize = 16;
 /// A status that will not clear must not keep the CPU in its handler.
 const MOST_STATUS_ROUNDS: usize = 100;
 
@@ -19,8 +20,8 @@ pub(super) type Wish = (Request, Option<u64>);
 struct Assignment {
     counter: Counter,
     setting: Setting,
-    /// Zero, or minus the period.
-    start: u64,
+    /// Zero if the event is only counted.
+    period: u64,
 }
 
 /// Holding one proves that the CPU can count all of its events at once.
@@ -56,9 +57,7 @@ fn choices(driver: AnyDriver, (request, period): Wish) -> Result<u32, Error> {
         request.counter.is_none_or(|only| only == index)
             && driver.encode(index, request, false).is_some()
     });
-    // The top bit that a write sets is the sign.
-    let longest = |counter: Counter| ones(counter.write_width - 1);
-    let most = able.clone().map(|(_, counter)| longest(counter)).max();
+    let most = able.clone().map(|(_, it)| it.longest_period()).max();
     let most = most.ok_or(Error::NoSuchEvent { event, model })?;
 
     let rule = driver.periods(event);
@@ -73,7 +72,7 @@ fn choices(driver: AnyDriver, (request, period): Wish) -> Result<u32, Error> {
             })
         }
         _ => Ok(able
-            .filter(|&(_, counter)| period.unwrap_or(0) <= longest(counter))
+            .filter(|&(_, counter)| period.unwrap_or(0) <= counter.longest_period())
             .fold(0, |set, (index, _)| set | 1 << index)),
     }
 }
@@ -103,7 +102,7 @@ impl Plan {
                 Some(Assignment {
                     counter,
                     setting: driver.encode(index, request, period.is_some())?,
-                    start: period.unwrap_or(0).wrapping_neg() & ones(counter.write_width),
+                    period: period.unwrap_or(0),
                 })
             });
         }
@@ -115,6 +114,12 @@ impl Plan {
 
     fn assignments(&self) -> impl Iterator<Item = &Assignment> {
         self.assignments.iter().map_while(Option::as_ref)
+    }
+
+    /// A throttle for each event, in order.
+    pub(super) fn throttles(&self) -> [Throttle; MOST_COUNTERS] {
+        let new = |it: Assignment| Throttle::new(it.period, it.counter.longest_period());
+        self.assignments.map(|it| it.map(new).unwrap_or_default())
     }
 
     fn global_bits(&self) -> u64 {
@@ -134,7 +139,7 @@ impl Plan {
         self.driver.prepare(cpu)?;
         self.write_controls(cpu, false)?;
         for each in self.assignments() {
-            cpu.write(each.counter.msr, each.start)?;
+            cpu.write(each.counter.msr, each.counter.start(each.period))?;
         }
         (self.driver.global()).map_or(Ok(()), |global| cpu.write(global.clear, self.global_bits()))
     }
@@ -174,11 +179,12 @@ impl Plan {
         (self.assignments()).any(|each| self.driver.overflowed(cpu, each.counter) == Ok(true))
     }
 
-    /// Re-arms each counter that has overflowed, and passes its event's index to `sample`.
+    /// Re-arms each counter that has overflowed, with the period that `overflow` gives for its
+    /// event's index.
     pub(super) fn handle(
         &self,
         cpu: Registers<'_>,
-        mut sample: impl FnMut(usize),
+        mut overflow: impl FnMut(usize) -> u64,
     ) -> Result<(), Fault> {
         let unmask_if = |now| {
             if self.driver.unmask() == now {
@@ -186,8 +192,8 @@ impl Plan {
             }
         };
         let mut take = |event, each: &Assignment| {
-            sample(event);
-            self.driver.rearm(cpu, each.counter, each.start)
+            let start = each.counter.start(overflow(event));
+            self.driver.rearm(cpu, each.counter, start)
         };
 
         unmask_if(Unmask::OnEntry);

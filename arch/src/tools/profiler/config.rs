@@ -12,6 +12,7 @@ pub struct Config {
     /// What the counters sample. The default is cycles; `None` asks for the timer.
     pub event: Option<Request>,
     /// The events from one sample to the next: 1,000,003, a prime, so as to beat with no loop.
+    /// One that is too short is [throttled](super::Tally::throttled_period).
     pub period: u64,
     /// The timer's rate, if it is used: 997.
     pub timer_hertz: u32,

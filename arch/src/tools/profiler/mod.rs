@@ -9,7 +9,7 @@
 //! ```
 //!
 //! # Invariants
-//! **Accounted**: each sample that was received is in exactly one of the other fields of [`Tally`],
+//! **Accounted**: each sample that was received is in exactly one of the other counts of [`Tally`],
 //! or is still in its ring.
 //!
 //! ```

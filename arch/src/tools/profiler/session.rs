@@ -36,7 +36,7 @@ pub enum Source {
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 #[non_exhaustive]
 pub struct Tally {
-    /// All of them. Once sampling has stopped and the rings are drained, the sum of the others.
+    /// All of them. Once sampling has stopped and the rings are drained, the sum of the next four.
     pub received: u64,
     /// Those that reached the event buffer.
     pub kept: u64,
@@ -46,6 +46,9 @@ pub struct Tally {
     pub lost_buffer_full: u64,
     /// Those whose address was in no known code.
     pub unknown_code: u64,
+    /// The longest period that the CPU came to use, if the one asked for left it too little time
+    /// for its work. See [`Counters::sample`].
+    pub throttled_period: Option<u64>,
 }
 
 impl Tally {
@@ -53,6 +56,11 @@ impl Tally {
         self.received += ring.received.load(Relaxed);
         self.lost_ring_full += ring.lost.load(Relaxed);
         self.unknown_code += ring.unknown.load(Relaxed);
+        self
+    }
+
+    fn throttled_to(mut self, period: Option<u64>) -> Self {
+        self.throttled_period = self.throttled_period.max(period);
         self
     }
 
@@ -196,7 +204,7 @@ impl<'a, P: Platform> Session<'a, P> {
     /// The number and tally of each CPU that is, or has been, part of the session.
     pub fn tallies(&self) -> impl Iterator<Item = (usize, Tally)> {
         self.tallies.iter().enumerate().filter_map(|(cpu, &tally)| {
-            let tally = tally?;
+            let tally = tally?.throttled_to(self.counters.throttled_period(cpu, 0));
             let live = (self.profiler).with_slot(cpu, |slot| slot.read(|ring| tally.with(ring)));
             Some((cpu, live.flatten().unwrap_or(tally)))
         })
@@ -210,6 +218,7 @@ impl<'a, P: Platform> Session<'a, P> {
         }
         // The ring comes first, as the counters may raise an NMI at once.
         self.set_ring(cpu, Some(Ring::new(self.ring_words)?));
+        self.keep_periods();
         let added = self.counters.add_cpu(cpu);
         match added {
             Ok(()) => drop(self.tallies[cpu].get_or_insert_default()),
@@ -220,6 +229,7 @@ impl<'a, P: Platform> Session<'a, P> {
 
     /// Restores the counters of a CPU that is about to go offline, and drains and frees its ring.
     pub fn remove_cpu(&mut self, cpu: usize) -> Result<(), Error> {
+        self.keep_periods();
         let removed = self.counters.remove_cpu(cpu);
         self.set_ring(cpu, None);
         removed
@@ -227,6 +237,13 @@ impl<'a, P: Platform> Session<'a, P> {
 
     fn platform(&self) -> &'a P {
         &self.profiler.pmu.machine
+    }
+
+    /// A CPU that leaves forgets its throttled period, and so does a Pentium 4 when another changes.
+    fn keep_periods(&mut self) {
+        for (cpu, tally) in self.tallies.iter_mut().enumerate() {
+            *tally = tally.map(|it| it.throttled_to(self.counters.throttled_period(cpu, 0)));
+        }
     }
 
     fn set_ring(&mut self, cpu: usize, ring: Option<Ring>) {

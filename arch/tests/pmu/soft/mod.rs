@@ -40,6 +40,7 @@ pub(crate) struct Thread {
     /// For each sampled event, how often the PMU's handler reported it.
     pub(crate) samples: [u64; 4],
     pub(crate) unclaimed_nmis: u64,
+    pub(crate) cycles_in_nmis: u64,
 }
 
 pub(crate) struct State {
@@ -49,6 +50,11 @@ pub(crate) struct State {
     current: usize,
     pub(crate) defect: Option<Defect>,
     pub(crate) nmi_delay: u32,
+    /// The cycles that a handler takes for each access to a register, and to return. They count as
+    /// any others do. With none, handlers are free and a test's counts are exact.
+    pub(crate) handler_step_cycles: u64,
+    /// The time-stamp counter, if the machine offers it.
+    pub(crate) clock: Option<u64>,
     pub(crate) faults: u64,
     pub(crate) at: Interrupted,
     pub(crate) memory: BTreeMap<usize, usize>,
@@ -106,6 +112,8 @@ impl Soft {
             current: 0,
             defect: None,
             nmi_delay: 0,
+            handler_step_cycles: 0,
+            clock: None,
             faults: 0,
             at: Interrupted::new(CODE.start, 0, 0),
             memory: BTreeMap::new(),
@@ -175,6 +183,9 @@ impl Soft {
             let thread = state.current % state.part.threads();
             let (step, raised) = state.core().advance(thread, event, user, count);
             count -= step;
+            if event == Event::Cycles {
+                state.clock = state.clock.map(|now| now + step);
+            }
             let can_interrupt = state.defect != Some(Defect::NeverInterrupts);
             if raised && can_interrupt && state.thread().lvt == 0x400 {
                 let (delay, masks) = (state.nmi_delay, !state.part.is_amd());
@@ -187,14 +198,28 @@ impl Soft {
     }
 
     fn deliver_if_due(&self, elapsed: u32) {
-        let mut state = self.state();
-        let thread = state.thread();
-        thread.nmi_in = thread.nmi_in.map(|left| left.saturating_sub(elapsed));
-        if !thread.in_nmi && thread.nmi_in.take_if(|left| *left == 0).is_some() {
-            drop(state);
+        let is_due = |elapsed| {
+            let mut state = self.state();
+            let thread = state.thread();
+            thread.nmi_in = thread.nmi_in.map(|left| left.saturating_sub(elapsed));
+            !thread.in_nmi && thread.nmi_in.take_if(|left| *left == 0).is_some()
+        };
+        // One that a handler has raised comes before the next instruction.
+        let mut in_a_row = 0;
+        while is_due(if in_a_row == 0 { elapsed } else { 0 }) {
             let claimed = self.nmi();
             self.state().thread().unclaimed_nmis += u64::from(!claimed);
+            in_a_row += 1;
+            assert!(in_a_row < 1000, "the CPU does nothing but take NMIs");
         }
+    }
+
+    fn take_handler_step(&self) {
+        let mut state = self.state();
+        let cycles = state.handler_step_cycles * u64::from(state.thread().in_nmi);
+        state.thread().cycles_in_nmis += cycles;
+        drop(state);
+        self.happen(Event::Cycles, cycles);
     }
 
     /// Raises an NMI on the current CPU, and says whether the handler claimed it.
@@ -203,6 +228,7 @@ impl Soft {
         let (at, allocations) = (self.state().at, heap::allocations());
         let claimed = self.handler.get().unwrap()(at);
         assert_eq!(heap::allocations(), allocations, "the handler allocated");
+        self.take_handler_step();
         self.state().thread().in_nmi = false;
         claimed
     }
@@ -212,6 +238,7 @@ impl Soft {
         msr: u32,
         access: impl FnOnce(&mut Core) -> Option<u64>,
     ) -> Result<u64, Fault> {
+        self.take_handler_step();
         self.deliver_if_due(1);
         let mut state = self.state();
         let result = match state.defect {
@@ -241,6 +268,10 @@ impl Msrs for Soft {
     unsafe fn write(&self, msr: u32, value: u64) -> Result<(), Fault> {
         self.access(msr, |core| core.write(msr, value).map(|()| 0))
             .map(drop)
+    }
+
+    fn timestamp(&self) -> Option<u64> {
+        self.state().clock
     }
 }
 
@@ -274,6 +305,7 @@ impl Machine for Soft {
     }
 
     unsafe fn write_apic(&self, entry: Lvt, value: u32) {
+        self.take_handler_step();
         let mut state = self.state();
         if entry == Lvt::Error {
             state.thread().lvt_error = value;
@@ -286,8 +318,9 @@ impl Machine for Soft {
         );
         if state.thread().in_nmi {
             let thread = state.current % state.part.threads();
+            // A handler that takes time may be overtaken by the next overflow.
             assert!(
-                !state.core().has_ovf_for(thread),
+                !state.core().has_ovf_for(thread) || state.handler_step_cycles > 0,
                 "unmasked while OVF is set"
             );
             state.unmasked_while_frozen = state.core().is_frozen();
