@@ -23,10 +23,11 @@ use bitflags::bitflags;
 use runheap::Refused;
 use x86_64::PhysAddr;
 use x86_64::instructions::port::{PortRead, PortWrite};
+use x86_64::structures::paging::PhysFrame;
 use x86_64::structures::paging::frame::PhysFrameRange;
 
 use super::pci::Function;
-use super::{FrameReporter, PAGE_BYTES};
+use super::{FrameReporter, PAGE_BYTES, host_page};
 
 const VENDOR: u16 = 0x1af4;
 const DEVICE: u16 = 0x1002;
@@ -44,6 +45,11 @@ const MAX_QUEUE_SIZE: usize = 256;
 const AVAIL_F_NO_INTERRUPT: u16 = 1;
 /// The most that a descriptor is given, as its length has 32 bits.
 const MAX_DESCRIPTOR_BYTES: u64 = 1 << 30;
+/// What a host that keeps a lone frame is taken to have. It is a multiple of 16 KiB, the other size
+/// that Arm's hosts use.
+const LARGE_HOST_PAGE_BYTES: u64 = 64 << 10;
+/// The page of the ring's memory that a short queue leaves unused.
+const SPARE_OFFSET: usize = Balloon::RING_BYTES - PAGE_BYTES as usize;
 /// Looks at the ring before the device is given up: some seconds' worth.
 const PATIENCE: u32 = 1 << 28;
 
@@ -104,12 +110,16 @@ impl error::Error for BalloonError {}
 ///
 /// It raises no interrupt, and does not inflate when the host asks. A device that stops answering
 /// is reset, and refuses from then on.
+///
+/// QEMU passes over a range that is not aligned to its own pages, and does not say so. So the driver
+/// finds out at the start whether the host drops a lone frame. If not, it works in pages of 64 KiB.
 #[derive(Debug)]
 pub struct Balloon {
     base: u16,
     ring: NonNull<u8>,
     queue: u16,
     size: usize,
+    host_page_bytes: u64,
     /// Chains made available so far, all of them used. `None` after a reset.
     sent: Option<u16>,
 }
@@ -149,6 +159,7 @@ impl Balloon {
             ring: NonNull::from(ring).cast(),
             queue: 0,
             size: 0,
+            host_page_bytes: PAGE_BYTES,
             sent: Some(0),
         };
 
@@ -171,7 +182,33 @@ impl Balloon {
         balloon.available()[0].store(AVAIL_F_NO_INTERRUPT, SeqCst);
         balloon.write(QUEUE_ADDRESS, ring_frame);
         balloon.write(DEVICE_STATUS, Status::all().bits());
+        if !balloon.drops_a_lone_frame(ring_address) {
+            balloon.host_page_bytes = LARGE_HOST_PAGE_BYTES;
+        }
         Ok(balloon)
+    }
+
+    /// Names the size of the host's pages, in place of what [`find`](Self::find) made of it: 2 MiB
+    /// for RAM from hugetlbfs, say. It is rounded to a power of two from 4 KiB to 2 MiB.
+    pub fn set_host_page_bytes(&mut self, bytes: usize) {
+        self.host_page_bytes = host_page(bytes);
+    }
+
+    /// Marks the ring's spare page and reports it. If the host has dropped it, the mark is gone.
+    fn drops_a_lone_frame(&mut self, ring_address: PhysAddr) -> bool {
+        // The used ring has its flags, its index, 8 bytes an entry, and one more index.
+        if self.used_offset() + 8 * self.size + 6 > SPARE_OFFSET {
+            return false;
+        }
+        let frame = PhysFrame::containing_address(ring_address + SPARE_OFFSET as u64);
+        // SAFETY: the page is within the ring's memory, and past all that the queue uses. So nothing
+        // needs it, and it is not touched during the report.
+        unsafe {
+            let mark = self.ring.add(SPARE_OFFSET);
+            mark.write_volatile(1);
+            let is_told = self.report(&[PhysFrame::range(frame, frame + 1)]).is_ok();
+            is_told && mark.read_volatile() == 0
+        }
     }
 
     fn read<T: PortRead>(&self, register: u16) -> T {
@@ -190,11 +227,14 @@ impl Balloon {
         unsafe { self.ring.add(16 * self.size).cast().as_ref() }
     }
 
+    fn used_offset(&self) -> usize {
+        (18 * self.size + 6).next_multiple_of(PAGE_BYTES as usize)
+    }
+
     /// The flags and index of the used ring.
     fn used(&self) -> &[AtomicU16; 2] {
-        let offset = (18 * self.size + 6).next_multiple_of(PAGE_BYTES as usize);
         // SAFETY: as in `available`.
-        unsafe { self.ring.add(offset).cast().as_ref() }
+        unsafe { self.ring.add(self.used_offset()).cast().as_ref() }
     }
 
     /// Hands the device the chain, and waits until it is done with it.
@@ -225,8 +265,11 @@ impl Balloon {
 // SAFETY: each chain is used, or the device is reset, before this returns, which keeps *Quiet*.
 unsafe impl FrameReporter for Balloon {
     unsafe fn report(&mut self, frames: &[PhysFrameRange]) -> Result<(), Refused> {
+        let page = self.host_page_bytes;
         let pieces = frames.iter().flat_map(|range| {
             let [start, end] = [range.start, range.end].map(|it| it.start_address().as_u64());
+            // One end that is not aligned would lose the whole range.
+            let (start, end) = (start.next_multiple_of(page), end - end % page);
             let starts = (start..end).step_by(MAX_DESCRIPTOR_BYTES as usize);
             starts.map(move |address| (address, MAX_DESCRIPTOR_BYTES.min(end - address) as u32))
         });
@@ -248,6 +291,10 @@ unsafe impl FrameReporter for Balloon {
             }
         }
         Ok(())
+    }
+
+    fn host_page_bytes(&self) -> usize {
+        self.host_page_bytes as usize
     }
 }
 

@@ -14,9 +14,9 @@ use x86_64::structures::paging::{
     FrameAllocator, FrameDeallocator, Mapper, Page, PageTableFlags, PhysFrame, Size4KiB, Translate,
 };
 
-use super::PAGE_BYTES;
 use super::cpus::{SHOOTDOWN, initial_apic_id};
 use super::tables::Tables;
+use super::{PAGE_BYTES, host_page};
 
 /// The most that a grant holds beyond need. Pages that were never used are never made volatile, so
 /// their frames are out of the kernel's reach.
@@ -37,6 +37,12 @@ pub unsafe trait FrameReporter {
     /// # Safety
     /// Nothing may need the frames' contents, or touch them until this returns.
     unsafe fn report(&mut self, frames: &[PhysFrameRange]) -> Result<(), Refused>;
+
+    /// The size of the host's pages: a power of two from 4 KiB to 2 MiB. A host drops only whole
+    /// ones, so this crate reports only ranges that are aligned to it.
+    fn host_page_bytes(&self) -> usize {
+        PAGE_BYTES as usize
+    }
 }
 
 /// A kernel's page tables and frame allocator, and an area of addresses for heaps. A reference to
@@ -207,15 +213,19 @@ impl<M: Mapper<Size4KiB> + Translate, F: FrameAllocator<Size4KiB>> PagedMemory<M
     /// Tells the host about the frames of volatile pages that it has not heard of, and returns
     /// their bytes. The pages keep their frames. Call it after a heap's `purge` or `decay`.
     ///
+    /// A frame waits, and is not counted, until all frames in its
+    /// [page of the host's](FrameReporter::host_page_bytes) belong to neighbouring volatile pages.
+    ///
     /// It holds the lock for at most 16 MiB at a time. If `reporter` refuses, it stops, and the
     /// next call tries the rest again.
     pub fn report_to(&self, reporter: &mut impl FrameReporter) -> usize {
         let mut ahead = self.with(|tables| Some(tables.used())).unwrap_or_default();
-        let mut frames = 0;
+        let (mut frames, page) = (0, host_page(reporter.host_page_bytes()));
         // SAFETY: nothing touches a volatile page, and under the lock none can stop being one.
         let mut report = |frames: &[PhysFrameRange]| unsafe { reporter.report(frames) };
         while !ahead.is_empty()
-            && let Some(more) = self.with(|tables| tables.report_some(&mut ahead, &mut report).ok())
+            && let Some(more) =
+                self.with(|tables| tables.report_some(&mut ahead, page, &mut report).ok())
         {
             frames += more;
         }

@@ -17,6 +17,7 @@
 
 mod addresses;
 mod balloon;
+mod batch;
 mod cpus;
 mod fault;
 mod free_frames;
@@ -31,3 +32,10 @@ pub use self::free_frames::report_free_frames;
 pub use self::memory::{FrameReporter, PagedMemory};
 
 const PAGE_BYTES: u64 = 4096;
+
+/// The size that a [`FrameReporter`] is taken to mean when it names `bytes` as its host's page.
+fn host_page(bytes: usize) -> u64 {
+    (bytes as u64)
+        .clamp(PAGE_BYTES, 2 << 20)
+        .next_power_of_two()
+}

@@ -20,6 +20,7 @@ use x86_64::{PhysAddr, VirtAddr};
 
 use super::PAGE_BYTES;
 use super::addresses::Addresses;
+use super::batch::Batch;
 use super::fault::Extent;
 
 const VOLATILE: Flags = Flags::BIT_9;
@@ -27,8 +28,7 @@ const REPORTED: Flags = Flags::BIT_10;
 
 /// Frames taken from volatile pages for each flush of the TLBs.
 const BATCH: usize = 64;
-/// The most ranges in one report, and the most pages that are looked at for it.
-const REPORT_RANGES: usize = 32;
+/// The most pages that are looked at for one report.
 const REPORT_PAGES: usize = 4096;
 
 fn page_at(address: u64) -> Page {
@@ -295,45 +295,43 @@ impl<M: Mapper<Size4KiB> + Translate, F: FrameAllocator<Size4KiB>> Tables<M, F> 
         self.addresses.give_back(range);
     }
 
-    /// Shows `report` the next frames of volatile pages that are not yet reported, looking from
-    /// the start of `ahead`, which this moves on. Returns how many they were.
+    /// Shows `report` the next pages of the host's whose frames are all volatile and not all
+    /// reported, looking from the start of `ahead`, which this moves on. Returns how many frames
+    /// were new.
     pub(super) fn report_some(
         &mut self,
         ahead: &mut Range<u64>,
+        host_page_bytes: u64,
         report: impl FnOnce(&[PhysFrameRange]) -> Result<(), Refused>,
     ) -> Result<usize, Refused> {
         if self.reported == self.volatile {
             ahead.start = ahead.end;
         }
-        let is_due = |(_, flags): &(_, Flags)| *flags & (VOLATILE | REPORTED) == VOLATILE;
-        let start = ahead.start;
-        let mut ranges = [PhysFrame::range(
-            PhysFrame::containing_address(PhysAddr::zero()),
-            PhysFrame::containing_address(PhysAddr::zero()),
-        ); REPORT_RANGES];
-        let mut count = 0;
+        let is_volatile = |(_, flags): &(_, Flags)| flags.contains(VOLATILE);
+        let mut seen = ahead.start..ahead.start;
+        let mut batch = Batch::new(host_page_bytes);
         for address in each_page(ahead.clone()).take(REPORT_PAGES) {
-            if let Some((frame, _)) = self.entry(address).filter(is_due) {
-                match ranges[..count].last_mut() {
-                    Some(last) if last.end == frame => last.end += 1,
-                    Some(last) if last.start == frame + 1 => last.start = frame,
-                    _ if count == REPORT_RANGES => break,
-                    _ => {
-                        ranges[count] = PhysFrame::range(frame, frame + 1);
-                        count += 1;
-                    }
-                }
+            if batch.is_full() {
+                break;
             }
-            ahead.start = address + PAGE_BYTES;
+            if let Some((frame, flags)) = self.entry(address).filter(is_volatile) {
+                batch.add(address, frame, !flags.contains(REPORTED));
+            }
+            seen.end = address + PAGE_BYTES;
         }
-        if count == 0 {
+        // The next turn looks again at a page of the host's that this one has cut in two.
+        let cut = batch.unfinished().filter(|&address| address > seen.start);
+        ahead.start = cut.unwrap_or(seen.end);
+        if batch.ranges().is_empty() {
             return Ok(0);
         }
-        report(&ranges[..count])?;
+        report(batch.ranges())?;
 
         let before = self.reported;
-        for address in each_page(start..ahead.start) {
-            if let Some((_, old)) = self.entry(address).filter(is_due) {
+        for address in each_page(seen) {
+            if let Some((frame, old)) = self.entry(address).filter(is_volatile)
+                && batch.contains(frame)
+            {
                 // SAFETY: the page has a frame, and stays volatile.
                 unsafe { self.mark(address, old, old | REPORTED) };
             }

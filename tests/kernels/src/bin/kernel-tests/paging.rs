@@ -2,12 +2,13 @@
 
 use alloc::vec::Vec;
 use core::alloc::{GlobalAlloc, Layout};
+use core::ptr::NonNull;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::{iter, slice};
 
 use fastrand::Rng;
-use runheap::{AllocError, LockedHeap, NoSource, PurgePolicy, Refused, Source, Spin};
+use runheap::{AllocError, LockedHeap, NoSource, PageAdvice, PurgePolicy, Refused, Source, Spin};
 use runheap_arch::Frames;
 use runheap_arch::paging::{
     Balloon, BalloonError, FrameReporter, PagedMemory, flush_this_cpu, is_use_after_free,
@@ -310,6 +311,73 @@ fn each_frame_is_reported_once_and_a_refused_one_is_tried_again() {
     assert_eq!(MEMORY.report_to(&mut Host(9)), purged);
 }
 
+/// Simulates QEMU on a host with larger pages: it passes over a range that is not aligned to them.
+struct LargePages {
+    page_bytes: usize,
+    dropped_bytes: usize,
+}
+
+// SAFETY: it does nothing to the frames.
+unsafe impl FrameReporter for LargePages {
+    unsafe fn report(&mut self, frames: &[PhysFrameRange]) -> Result<(), Refused> {
+        for range in frames {
+            let [start, end] = [range.start, range.end].map(|it| it.start_address().as_u64());
+            if (start | end).is_multiple_of(self.page_bytes as u64) {
+                self.dropped_bytes += (end - start) as usize;
+            }
+        }
+        Ok(())
+    }
+
+    fn host_page_bytes(&self) -> usize {
+        self.page_bytes
+    }
+}
+
+/// The bytes that are counted as reported, and those that such a host drops.
+fn report_in_pages_of(page_bytes: usize) -> (usize, usize) {
+    let mut host = LargePages {
+        page_bytes,
+        dropped_bytes: 0,
+    };
+    (MEMORY.report_to(&mut host), host.dropped_bytes)
+}
+
+#[test]
+fn only_what_a_host_with_larger_pages_drops_is_counted_and_the_rest_waits() {
+    start(48);
+    let (heap, region) = (heap_with(NoSource), MEMORY.map_region(40 * MIB).unwrap());
+    // SAFETY: the region is new, and the advice governs it.
+    unsafe { heap.add_region(region.as_ptr().cast(), region.len()) }.unwrap();
+    drop(Block::new(&heap, 39 * MIB, 1).unwrap());
+    let mut left = heap.purge();
+
+    let (counted, dropped) = report_in_pages_of(64 << 10);
+    assert_eq!(counted, dropped);
+    assert!(counted > left / 10 * 9, "{counted} of {left}");
+    assert_eq!(report_in_pages_of(64 << 10), (0, 0));
+    left -= counted;
+    let (counted, dropped) = report_in_pages_of(16 << 10);
+    assert!(counted > 0 && counted == dropped);
+    left -= counted;
+    assert_eq!(report_in_pages_of(4096), (left, left));
+}
+
+#[test]
+fn a_page_of_the_hosts_is_reported_again_when_one_of_its_frames_has_been_used() {
+    let (_heap, middle) = purged_heap(false);
+    report_in_pages_of(64 << 10);
+    // Away from the frame of a page table, which keeps its whole page of the host's.
+    let address = middle.map_addr(|it| it.next_multiple_of(2 * MIB) - MIB);
+    let page = NonNull::slice_from_raw_parts(NonNull::new(address).unwrap(), 4096);
+    // SAFETY: the page is volatile, and is so again before the heap is used.
+    unsafe {
+        MEMORY.make_non_volatile(page).unwrap();
+        MEMORY.make_volatile(page).unwrap();
+    }
+    assert_eq!(report_in_pages_of(64 << 10), (4096, 64 << 10));
+}
+
 fn balloon(ring_bytes: usize) -> Result<Balloon, BalloonError> {
     let ring = with_parts(|_, frames| frames.take_region(ring_bytes)).unwrap();
     let address = frame_of(ring.as_mut_ptr().cast()).unwrap();
@@ -328,9 +396,40 @@ fn the_balloon_takes_scattered_volatile_frames_and_no_live_ones() {
     heap.purge();
 
     let volatile = heap.stats().pages.volatile_pages * 4096;
-    assert_eq!(MEMORY.report_to(&mut balloon), volatile);
+    let reported = MEMORY.report_to(&mut balloon);
+    match balloon.host_page_bytes() {
+        4096 => assert_eq!(reported, volatile),
+        _ => assert!((1..volatile).contains(&reported)),
+    }
     drop(live);
     assert!(Block::new(&heap, 8 * MIB, 4).is_ok());
+}
+
+#[test]
+fn the_balloon_finds_out_what_the_host_drops_and_trims_a_range_to_its_pages() {
+    const LARGE: usize = 64 << 10;
+    start(12);
+    let mut balloon = balloon(Balloon::RING_BYTES).unwrap();
+    let region = with_parts(|_, frames| frames.take_region(4 * LARGE)).unwrap();
+    let start = region.as_mut_ptr().cast::<u8>();
+    let start = start.map_addr(|it| it.next_multiple_of(LARGE));
+    let first = PhysFrame::containing_address(frame_of(start).unwrap());
+    // Reports these of 48 frames, and has a bit for each that the host has dropped.
+    let dropped = |balloon: &mut Balloon, from, to| {
+        // SAFETY: the frames are within the region, which nothing else uses.
+        unsafe {
+            start.write_bytes(1, 3 * LARGE);
+            (balloon.report(&[PhysFrame::range(first + from, first + to)])).unwrap();
+            let is_zero = |&frame: &usize| start.add(4096 * frame).read_volatile() == 0;
+            (0..48).filter(is_zero).map(|it| 1_u64 << it).sum::<u64>()
+        }
+    };
+    let zeroes = dropped(&mut balloon, 16, 32) != 0;
+    let drops_one = dropped(&mut balloon, 1, 2) == 0b10;
+    assert_eq!(balloon.host_page_bytes() == 4096, drops_one);
+    balloon.set_host_page_bytes(LARGE);
+    let middle = if zeroes { 0xffff << 16 } else { 0 };
+    assert_eq!(dropped(&mut balloon, 1, 47), middle);
 }
 
 #[test]
