@@ -164,3 +164,26 @@ fn the_profilers_kernel_tests_pass() {
     let run = runheap(&["--cpus", "2", "boot", kernel("profiler-tests")]).exits(0);
     run.prints(&["a_ring_that_is_too_small", "test result: ok."]);
 }
+
+#[test]
+fn a_timer_that_never_ticks_fails_the_run() {
+    runheap(&[
+        "boot",
+        kernel("profiled"),
+        "--qemu-args",
+        "-machine pit=off",
+    ])
+    .exits(1)
+    .says(&["cannot profile", "SilentTimer { ticks: 0 }"]);
+}
+
+#[test]
+fn the_timer_is_found_on_a_machine_whose_tables_do_not_say_where_it_is() {
+    let folder = tempfile::tempdir().unwrap();
+    let saved = runheap(&["--json", "boot", kernel("profiled")])
+        .args(["--qemu-args", "-machine microvm"])
+        .env(FOLDER, folder.path())
+        .exits(0)
+        .json();
+    assert!(samples_within(&saved["scenes"]["profile"], "three_parts") > 10);
+}

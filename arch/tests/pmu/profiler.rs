@@ -102,6 +102,39 @@ fn without_working_counters_the_timer_is_used_and_the_source_says_why() {
 }
 
 #[test]
+fn a_timer_that_never_ticks_or_ticks_once_is_refused() {
+    for (ticks, hint) in [(0, "no NMI"), (1, "kvm-pit.lost_tick_policy=discard")] {
+        // More CPUs than the trial wants ticks, as each gets the one tick.
+        let (profiler, soft) = profiler(part(0x506e3, Design::None), 4);
+        soft.state().clock = Some(0);
+        soft.state().timer_ticks_left = ticks;
+        let error = profiler.set_up(Config::default()).unwrap_err();
+        assert_eq!(error, Error::SilentTimer { ticks });
+        assert!(error.to_string().contains(hint), "{error}");
+        assert_eq!(soft.state().timer_hertz, None);
+
+        soft.state().timer_ticks_left = u64::MAX;
+        assert!(profiler.set_up(Config::default()).is_ok());
+    }
+}
+
+#[test]
+fn the_timers_trial_leaves_no_samples_and_no_counts() {
+    let (profiler, soft) = profiler(V4, 2);
+    soft.state().clock = Some(0);
+    let mut session = profiler.set_up(sized(2, 10, 0)).unwrap();
+    assert!(soft.state().timer_ticks_left < u64::MAX);
+    assert_eq!(soft.state().timer_hertz, None);
+    session.start().unwrap();
+    tick(soft, [7]);
+    assert_eq!(flushed(&mut session), [7]);
+    assert_eq!(
+        [0, 1].map(|cpu| accounts(&session, cpu)),
+        [[1, 1, 0, 0, 0], [0; 5]]
+    );
+}
+
+#[test]
 fn it_tells_its_cpu_type() {
     let (session, _) = started(Config::default());
     assert_eq!(session.cpu_type(), "i386/arch_perfmon");

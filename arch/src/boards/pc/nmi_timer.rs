@@ -2,6 +2,9 @@
 //!
 //! It goes to the boot CPU alone, which passes it on. A broadcast would also reach CPUs that the
 //! firmware has parked or that are starting, and those have no handler.
+//!
+//! An NMI has no end of interrupt, and by default KVM's PIT holds back each tick until the last has
+//! had one. The runner turns that off, with `-global kvm-pit.lost_tick_policy=discard`.
 
 use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -30,7 +33,9 @@ const MASKED: u32 = 1 << 16;
 
 /// The address of the I/O APIC that has the ISA interrupts, or 0.
 static IO_APIC: AtomicU32 = AtomicU32::new(0);
-static PIN: AtomicU32 = AtomicU32::new(0);
+/// A bit for each pin that the PIT may be wired to. If ACPI names none it should be pin 0, but
+/// QEMU's `microvm` names none and uses pin 2. No device has IRQ 2, which joins the two PICs.
+static PINS: AtomicU32 = AtomicU32::new(1 << 0 | 1 << 2);
 static IS_RUNNING: AtomicBool = AtomicBool::new(false);
 
 /// Learns from ACPI's table where the PIT is wired.
@@ -39,8 +44,12 @@ pub(super) fn note(entry: &MadtEntry<'_>) {
         MadtEntry::IoApic(apic) if { apic.global_system_interrupt_base } == 0 => {
             IO_APIC.store(apic.io_apic_address, Relaxed);
         }
-        MadtEntry::InterruptSourceOverride(wire) if wire.irq == 0 => {
-            PIN.store(wire.global_system_interrupt, Relaxed);
+        MadtEntry::InterruptSourceOverride(wire) => {
+            let pin = 1_u32.checked_shl(wire.global_system_interrupt).unwrap_or(0);
+            match wire.irq {
+                0 => PINS.store(pin, Relaxed),
+                _ => drop(PINS.fetch_and(!pin, Relaxed)),
+            }
         }
         _ => {}
     }
@@ -82,11 +91,18 @@ pub(crate) fn forward() {
 }
 
 fn route(delivery: u32) {
+    let pins = PINS.load(Relaxed);
+    for pin in (0..u32::BITS).filter(|pin| pins >> pin & 1 == 1) {
+        route_pin(pin, delivery);
+    }
+}
+
+fn route_pin(pin: u32, delivery: u32) {
     let base = PhysAddr::new(IO_APIC.load(Relaxed).into());
-    let low = FIRST_PIN_REGISTER + 2 * PIN.load(Relaxed);
+    let low = FIRST_PIN_REGISTER + 2 * pin;
     for (register, value) in [(low + 1, CpuId::BOOT.apic_id() << 24), (low, delivery)] {
         // SAFETY: the timer has been started, so the firmware named an I/O APIC here, and the
-        // window maps it. The writes concern only the PIT's pin.
+        // window maps it. The writes concern only a pin that no device but the PIT has.
         without_interrupts(|| unsafe {
             window::<u32>(base).write_volatile(register);
             window::<u32>(base + DATA_OFFSET).write_volatile(value);

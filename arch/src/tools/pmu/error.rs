@@ -56,6 +56,11 @@ pub enum Error {
     Setting(&'static str),
     /// The profiler needs a timer, and the machine has none that can raise NMIs at this many hertz.
     NoTimer(u32),
+    /// The profiler has tried its timer, and the NMIs did not come, or did not keep coming.
+    SilentTimer {
+        /// How many came.
+        ticks: u64,
+    },
 }
 
 /// Why a CPU has no counters that work.
@@ -123,6 +128,11 @@ impl fmt::Display for Error {
             Self::Fault(fault) => fault.fmt(f),
             Self::Setting(rule) => f.write_str(rule),
             Self::NoTimer(hertz) => write!(f, "no timer can raise NMIs at {hertz} Hz"),
+            Self::SilentTimer { ticks: 0 } => f.write_str("the timer raises no NMI"),
+            Self::SilentTimer { .. } => f.write_str(
+                "the timer's NMIs stop as soon as they start: under KVM, give QEMU \
+                 `-global kvm-pit.lost_tick_policy=discard`",
+            ),
         }
     }
 }

@@ -36,7 +36,8 @@ pub trait Platform: Machine {
     /// Whether the timer can tick at this rate. A kernel that has no timer says no.
     fn has_timer(&self, hertz: u32) -> bool;
 
-    /// Starts NMIs on every online CPU, at a rate that `has_timer` has accepted.
+    /// Starts NMIs on every online CPU, at a rate that `has_timer` has accepted. Set-up
+    /// starts them once, for a few ticks, to see that they come.
     fn start_timer(&self, hertz: u32);
 
     /// Stops them.

@@ -28,6 +28,14 @@ impl Ring {
     pub(super) fn new(words: usize) -> Result<Self, Error> {
         defaults(words).map(Self::over)
     }
+
+    /// Drops its samples and its counts. Sampling must have stopped.
+    pub(super) fn forget(&self) {
+        self.drain(|_| {});
+        for count in [&self.received, &self.lost, &self.unknown] {
+            count.store(0, Relaxed);
+        }
+    }
 }
 
 impl<Words: AsRef<[AtomicUsize]>> Ring<Words> {

@@ -4,6 +4,7 @@
 
 use alloc::vec::Vec;
 use core::fmt;
+use core::hint::spin_loop;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::buffer::Buffer;
@@ -11,6 +12,12 @@ use super::nmi::Rings;
 use super::ring::Ring;
 use super::{Config, Platform, Profiler, Sample};
 use crate::tools::pmu::{Counters, Error, Event, defaults};
+
+/// A timer that waits for an end of interrupt ticks once, and unmasking its pin may add an edge.
+const TRIAL_TICKS: u64 = 3;
+/// The cycles in a second of the fastest CPU. The trial waits as many beyond its ticks, as a host
+/// may be slow to run a virtual timer.
+const MOST_CYCLES_PER_SECOND: u64 = 6_000_000_000;
 
 /// What raises the NMIs.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -85,7 +92,8 @@ pub struct Session<'a, P: Platform> {
 
 impl<P: Platform> Profiler<P> {
     /// Gives each online CPU a ring, and chooses a source: the counters if they work on every CPU,
-    /// and else the timer. An event or period that working counters refuse is an error.
+    /// and else the timer. An event or period that working counters refuse is an error, and so is
+    /// a timer that does not tick when it is tried.
     ///
     /// The kernel's NMI handler must already call [`on_nmi`](Self::on_nmi).
     pub fn set_up(&self, config: Config) -> Result<Session<'_, P>, Error> {
@@ -125,6 +133,9 @@ impl<P: Platform> Profiler<P> {
         }));
         for cpu in (0..possible).filter(|&cpu| platform.is_online(cpu)) {
             session.add_cpu(cpu)?;
+        }
+        if let Source::Timer { hertz, .. } = source {
+            session.try_timer(hertz)?;
         }
         Ok(session)
     }
@@ -233,6 +244,37 @@ impl<'a, P: Platform> Session<'a, P> {
         let removed = self.counters.remove_cpu(cpu);
         self.set_ring(cpu, None);
         removed
+    }
+
+    /// Samples until some CPU has had a few ticks, and forgets those samples.
+    fn try_timer(&mut self, hertz: u32) -> Result<(), Error> {
+        let msrs = self.platform().msrs();
+        let Some(began) = msrs.timestamp() else {
+            return Ok(());
+        };
+        let tick = MOST_CYCLES_PER_SECOND / u64::from(hertz.max(1));
+        let patience = TRIAL_TICKS * tick + MOST_CYCLES_PER_SECOND;
+        let most_ticks = |session: &Self| {
+            let received = session.tallies().map(|(_, tally)| tally.received);
+            received.max().unwrap_or(0)
+        };
+
+        self.start()?;
+        let is_in_time =
+            || (msrs.timestamp()).is_some_and(|now| now.saturating_sub(began) < patience);
+        while most_ticks(self) < TRIAL_TICKS && is_in_time() {
+            spin_loop();
+        }
+        self.stop()?;
+
+        let ticks = most_ticks(self);
+        for cpu in 0..self.tallies.len() {
+            self.profiler.with_slot(cpu, |slot| slot.read(Ring::forget));
+        }
+        match ticks {
+            TRIAL_TICKS.. => Ok(()),
+            _ => Err(Error::SilentTimer { ticks }),
+        }
     }
 
     fn platform(&self) -> &'a P {

@@ -17,6 +17,7 @@ use crate::heap;
 
 pub(crate) const CODE: Range<usize> = 0x10_0000..0x20_0000;
 const MASKED: u32 = 1 << 16;
+const CYCLES_PER_SECOND: u64 = 3_000_000_000;
 /// Far more than in any CPU, so that the probe is quick.
 const CYCLES_PER_COUNTER_READ: u64 = 50_000;
 
@@ -59,6 +60,8 @@ pub(crate) struct State {
     pub(crate) at: Interrupted,
     pub(crate) memory: BTreeMap<usize, usize>,
     pub(crate) timer_hertz: Option<u32>,
+    /// While the timer runs, each look at the clock lasts one tick, until it has given this many.
+    pub(crate) timer_ticks_left: u64,
     /// At the last unmasking in a handler, whether the global enable register was zero.
     pub(crate) unmasked_while_frozen: Option<bool>,
 }
@@ -118,6 +121,7 @@ impl Soft {
             at: Interrupted::new(CODE.start, 0, 0),
             memory: BTreeMap::new(),
             timer_hertz: None,
+            timer_ticks_left: u64::MAX,
             unmasked_while_frozen: None,
         };
         Self {
@@ -271,7 +275,19 @@ impl Msrs for Soft {
     }
 
     fn timestamp(&self) -> Option<u64> {
-        self.state().clock
+        let mut state = self.state();
+        let now = state.clock?;
+        if let (Some(hertz), false) = (state.timer_hertz, state.thread().in_nmi) {
+            state.clock = Some(now + CYCLES_PER_SECOND / u64::from(hertz));
+            if let Some(left) = state.timer_ticks_left.checked_sub(1) {
+                state.timer_ticks_left = left;
+                drop(state);
+                for cpu in (0..self.possible_cpus()).filter(|&cpu| self.is_online(cpu)) {
+                    assert!(self.on(cpu, || self.nmi()), "a tick was not claimed");
+                }
+            }
+        }
+        Some(now)
     }
 }
 

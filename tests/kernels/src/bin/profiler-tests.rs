@@ -70,6 +70,8 @@ fn a_ring_that_is_too_small_loses_exactly_what_the_counters_say() {
     let mut config = on_timer();
     (config.max_frames, config.ring_words) = (1, 2 * 10);
     let mut session = profiler().set_up(config).unwrap();
+    // Those so far were the timer's trial.
+    NMIS[0].store(0, Relaxed);
     session.start().unwrap();
     wait_for_nmis(0, 50);
     session.stop().unwrap();
