@@ -187,3 +187,30 @@ fn the_timer_is_found_on_a_machine_whose_tables_do_not_say_where_it_is() {
         .json();
     assert!(samples_within(&saved["scenes"]["profile"], "three_parts") > 10);
 }
+
+/// A script stands in for QEMU, so this shows only what KVM would be asked for.
+#[cfg(unix)]
+#[test]
+fn kvm_is_asked_for_a_steady_timer_and_for_the_hosts_cpu_unless_one_is_named() {
+    use crate::fakes::{Fakes, QEMU};
+
+    for (words, is_kvm, cpus) in [
+        ("--accel kvm", true, &["host"][..]),
+        ("-enable-kvm", true, &["host"]),
+        ("-machine accel=kvm:tcg", true, &["max"]),
+        ("--accel kvm --cpu EPYC", true, &["EPYC"]),
+        ("-enable-kvm -cpu EPYC", true, &["EPYC"]),
+        ("--accel tcg", false, &[]),
+        ("--accel hvf", false, &[]),
+    ] {
+        let fakes = Fakes::new();
+        fakes.program(QEMU, "exit 35");
+        let mut command = fakes.host(runheap(&["boot", kernel("profiled")]));
+        command.args(words.split(' ')).exits(1);
+        let call = &fakes.calls(QEMU)[0];
+        let is_steady = call.contains("-global kvm-pit.lost_tick_policy=discard");
+        let named = call.split(" -cpu ").skip(1);
+        let named: Vec<_> = named.filter_map(|it| it.split(' ').next()).collect();
+        assert_eq!((is_steady, &named[..]), (is_kvm, cpus), "{call}");
+    }
+}

@@ -14,6 +14,9 @@ use crate::base::units::size;
 const GDB_ADDRESS: &str = "127.0.0.1:1234";
 /// The most that Arm's `virt` can have with its default interrupt controller.
 const GIC_V2_CPUS: u8 = 8;
+/// Without this, KVM's PIT holds back each tick until the last has had an end of interrupt. The
+/// profiler takes its ticks as NMIs, which have none.
+const STEADY_KVM_PIT: &str = "kvm-pit.lost_tick_policy=discard";
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = Machine::HEADING)]
@@ -173,6 +176,19 @@ impl Machine {
         }
     }
 
+    fn may_be_kvm_pc(&self) -> bool {
+        self.board.is_pc() && self.accelerators().contains(Accelerator::Kvm.name())
+    }
+
+    /// KVM gives a guest the host's counters whatever CPU it claims to be, so QEMU's own choice
+    /// would have the kernel program them with another part's event codes.
+    fn cpu_model(&self, launch: &Launch) -> Option<&str> {
+        // `max` is the host under KVM, and is also there if QEMU falls back on emulation.
+        let host = if self.is_emulated() { "max" } else { "host" };
+        let is_open = self.may_be_kvm_pc() && !launch.sets(&["-cpu"]);
+        self.cpu.as_deref().or(is_open.then_some(host))
+    }
+
     fn cpus(&self) -> u8 {
         self.cpus.unwrap_or(1)
     }
@@ -227,8 +243,11 @@ impl Machine {
         {
             add("-device", balloon.into());
         }
-        if let Some(model) = &self.cpu {
-            add("-cpu", model.clone());
+        if self.may_be_kvm_pc() {
+            add("-global", STEADY_KVM_PIT.into());
+        }
+        if let Some(model) = self.cpu_model(launch) {
+            add("-cpu", model.into());
         }
         if let Some(address) = self.gdb_address() {
             add("-gdb", format!("tcp:{address}"));
