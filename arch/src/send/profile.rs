@@ -4,7 +4,7 @@
 
 use core::fmt::Display;
 
-use runheap_guest::records::profile::{CpuTally, Shown, Stack, Summary};
+use runheap_guest::records::profile::{CpuTally, Shown, Stack, Summary, Throttled};
 use runheap_guest::send;
 
 use crate::tools::pmu::Error;
@@ -65,6 +65,10 @@ fn send_end(tallies: impl IntoIterator<Item = (usize, Tally)>, source: Source, c
             lost_buffer_full: tally.lost_buffer_full,
             unknown_code: tally.unknown_code,
         });
+        if let Some(period) = tally.throttled_period {
+            let cpu = cpu as u32;
+            send(&Throttled { cpu, period });
+        }
     }
 
     let (event, rate, because) = match &source {

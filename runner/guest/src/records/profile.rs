@@ -1,4 +1,5 @@
-//! The records of a profile: any number of `Stack`s, a `CpuTally` for each CPU, and a `Summary`.
+//! The records of a profile: any number of `Stack`s, a `CpuTally` for each CPU, a `Throttled`
+//! for some, and a `Summary`.
 
 use core::fmt::Display;
 
@@ -33,6 +34,19 @@ pub struct CpuTally {
 
 impl Record for CpuTally {
     const KIND: &'static str = "profile-cpu";
+}
+
+/// A CPU lengthened the period, as the one asked for left it too little time for its work.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Throttled {
+    /// Which one.
+    pub cpu: u32,
+    /// The longest period that it used.
+    pub period: u64,
+}
+
+impl Record for Throttled {
+    const KIND: &'static str = "profile-throttled";
 }
 
 /// How the samples were taken. This ends a profile.

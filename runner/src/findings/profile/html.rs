@@ -12,6 +12,7 @@ use crate::findings::parts::{Section, Text, bar, count, first, share, sum};
 use crate::findings::saved::Run;
 
 const MAX_PROFILES: usize = 10;
+const MAX_WARNINGS: usize = 10;
 const MAX_DEPTH: usize = 200;
 /// When a graph would have more frames than this, its narrowest go.
 const MAX_FRAMES: usize = 5000;
@@ -22,6 +23,8 @@ struct Profile {
     event: Option<Text>,
     hertz: Option<u64>,
     emulated: bool,
+    #[serde(default)]
+    warnings: Vec<Text>,
     top: Vec<Share>,
     functions: Vec<Text>,
     stacks: Vec<Stack>,
@@ -95,6 +98,9 @@ fn draw(mut profile: Profile) -> Result<Markup> {
             }
             @if profile.emulated { ", on an emulated CPU" }
             ". Callers are above what they call. Click a frame to zoom, and the top one to go back."
+        }
+        @for warning in profile.warnings.iter().take(MAX_WARNINGS) {
+            p.note { "Warning: " (warning) "." }
         }
         @if total > 0 { div.card {
             ul.legend {

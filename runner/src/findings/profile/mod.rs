@@ -18,7 +18,7 @@ use std::mem;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use runheap_guest::records::profile::{CpuTally, Stack, Summary};
+use runheap_guest::records::profile::{CpuTally, Stack, Summary, Throttled};
 
 use self::calls::{Calls, Stacks};
 use crate::vm::Samples;
@@ -40,6 +40,7 @@ pub(crate) struct Collector {
     stacks: Stacks,
     addresses: usize,
     cpus: Vec<CpuTally>,
+    throttled: Vec<Throttled>,
 }
 
 /// What took the samples.
@@ -67,6 +68,7 @@ pub(crate) struct Profile {
     cpu_type: String,
     pointer_bytes: u8,
     cpus: Vec<CpuTally>,
+    throttled: Vec<Throttled>,
     calls: Calls,
 }
 
@@ -78,6 +80,7 @@ impl Collector {
             stacks: Stacks::new(),
             addresses: 0,
             cpus: Vec::new(),
+            throttled: Vec::new(),
         }
     }
 
@@ -92,11 +95,14 @@ impl Collector {
             }) += 1;
         } else if let Some(cpu) = record.decode()? {
             self.cpus.push(cpu);
+        } else if let Some(throttled) = record.decode()? {
+            self.throttled.push(throttled);
         } else if let Some(summary) = record.decode::<Summary<'_, String>>()? {
             return Ok(Some(self.finish(summary, record.symbols)));
         }
         ensure!(
-            self.addresses <= MAX_ADDRESSES && self.cpus.len() <= MAX_CPUS,
+            self.addresses <= MAX_ADDRESSES
+                && self.cpus.len().max(self.throttled.len()) <= MAX_CPUS,
             "the kernel's profile is larger than the runner keeps"
         );
         Ok(None)
@@ -104,7 +110,7 @@ impl Collector {
 
     /// Forgets a profile that is not whole, as the next record is from another boot.
     pub(crate) fn next_boot(&mut self) {
-        (self.stacks, self.addresses, self.cpus) = Default::default();
+        (self.stacks, self.addresses, self.cpus, self.throttled) = Default::default();
     }
 
     /// The profile that the runner took itself.
@@ -131,6 +137,7 @@ impl Collector {
             cpu_type: "timer".into(),
             pointer_bytes: samples.pointer_bytes,
             cpus: samples.missed.iter().map(tally).collect(),
+            throttled: Vec::new(),
             calls: Calls::new(samples.stacks, |at| symbols.resolve(at)),
         }
     }
@@ -154,6 +161,7 @@ impl Collector {
             cpu_type: summary.cpu_type.into(),
             pointer_bytes: summary.pointer_bytes,
             cpus: mem::take(&mut self.cpus),
+            throttled: mem::take(&mut self.throttled),
             calls: Calls::new(mem::take(&mut self.stacks), |at| symbols.resolve(at)),
         }
     }
@@ -185,6 +193,31 @@ impl Profile {
             ));
         }
         faults
+    }
+
+    /// Each reason why a profile that adds up may still not show what the user wanted.
+    fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.calls.samples() == 0 {
+            let why = match self.source {
+                _ if self.total(|cpu| cpu.received) > 0 => {
+                    "every sample was lost, or was outside the kernel's code"
+                }
+                Source::Pmu { .. } => "the work ended within one period",
+                Source::Timer { .. } => "the work ended before the first tick, or none reached it",
+                Source::Monitor { .. } => "the kernel ended before the first sample",
+            };
+            warnings.push(format!("the profile is empty: {why}"));
+        }
+        if let Some(longest) = self.throttled.iter().map(|it| it.period).max() {
+            warnings.push(format!(
+                "the period was too short, and was throttled on {} of {} CPUs, so the samples do \
+                 not all weigh the same: set `period` to {longest} or more",
+                self.throttled.len(),
+                self.cpus.len()
+            ));
+        }
+        warnings
     }
 
     fn total(&self, field: fn(&CpuTally) -> u64) -> u64 {

@@ -19,6 +19,7 @@ impl Profile {
         let emulated = machine.is_emulated();
         let method = self.method(emulated);
         self.print(&method, emulated, console);
+        self.warnings().iter().for_each(|it| console::warning(it));
 
         let mut paths = Map::new();
         for (key, extension, bytes) in self.files(&method) {
@@ -145,6 +146,8 @@ impl Profile {
                 "unknown_code": self.total(|cpu| cpu.unknown_code),
             },
             "cpus": self.cpus,
+            "throttled": self.throttled,
+            "warnings": self.warnings(),
             "top": top.collect::<Value>(),
             "functions": self.calls.functions,
             "stacks": stacks.collect::<Value>(),

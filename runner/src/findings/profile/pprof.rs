@@ -153,12 +153,20 @@ pub(super) fn encode(profile: &Profile, comment: &str) -> io::Result<Vec<u8>> {
         location_ids.insert(address, id);
     }
 
+    // A CPU that is throttled soon reaches its last period, and takes most samples at that.
+    let throttled: HashMap<_, _> = (profile.throttled.iter())
+        .map(|it| (it.cpu, it.period))
+        .collect();
+    let weight = |cpu: &u32| *throttled.get(cpu).unwrap_or(&period);
     let samples = calls
         .stacks
         .iter()
         .map(|((cpu, addresses), &count)| Sample {
             locations: addresses.iter().map(|at| location_ids[at]).collect(),
-            values: vec![count, count.saturating_mul(period).min(i64::MAX as u64)],
+            values: vec![
+                count,
+                count.saturating_mul(weight(cpu)).min(i64::MAX as u64),
+            ],
             labels: vec![Label {
                 key: string("cpu"),
                 text: string(&cpu.to_string()),

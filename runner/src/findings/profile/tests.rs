@@ -41,6 +41,7 @@ fn profile(stacks: &[(u32, &[u64], u64)]) -> Profile {
             kept,
             ..CpuTally::default()
         }],
+        throttled: Vec::new(),
         calls: Calls::new(stacks.collect(), resolve),
     }
 }
@@ -117,6 +118,30 @@ fn a_profile_with_no_samples_says_so() {
     let profile = profile(&[]);
     assert_eq!(text(&profile, "folded"), "");
     assert!(text(&profile, "flame_graph").contains("(no samples)"));
+    assert_eq!(
+        profile.json()["warnings"],
+        json!(["the profile is empty: the work ended within one period"])
+    );
+}
+
+#[test]
+fn a_throttled_cpu_gets_a_warning_and_its_samples_weigh_its_own_period() {
+    let mut profile = typical();
+    assert_eq!(profile.warnings(), [""; 0]);
+    let (cpu, period) = (1, 32_000);
+    profile.throttled.push(Throttled { cpu, period });
+    assert!(profile.warnings()[0].ends_with("set `period` to 32000 or more"));
+    assert_eq!(
+        profile.json()["throttled"],
+        json!([{"cpu": 1, "period": 32_000}])
+    );
+
+    let mut bytes = Vec::new();
+    let gzip = file(&profile, "pprof");
+    GzDecoder::new(&gzip[..]).read_to_end(&mut bytes).unwrap();
+    let samples = pprof::Pprof::decode(&bytes[..]).unwrap().samples;
+    let events: u64 = samples.iter().map(|sample| sample.values[1]).sum();
+    assert_eq!(events, 9 * 1000 + 32_000);
 }
 
 #[test]
