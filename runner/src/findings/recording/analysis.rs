@@ -47,6 +47,14 @@ fn tally(slots: &mut Vec<u64>, value: u64) {
     slots[slot] += 1;
 }
 
+pub(super) fn clipped(site: &CallSite) -> CallSite {
+    CallSite {
+        function: clip(&site.function),
+        file: site.file.as_deref().map(clip),
+        line: site.line,
+    }
+}
+
 impl Analysis {
     pub(super) fn new(word_bytes: Option<u8>) -> Result<Self> {
         let mut summary = Summary::default();
@@ -70,7 +78,7 @@ impl Analysis {
         self.check(entry)?;
         self.entries += 1;
         match *entry {
-            Entry::Site(ref site) => self.sites.push(site.clone()),
+            Entry::Site(ref site) => self.sites.push(clipped(site)),
             Entry::Request(request) => self.call(|it| it.request(request)),
             Entry::Free { address } => self.call(|it| it.free(address)),
             Entry::Mark(ref name) => self.mark(clip(name)),
@@ -108,7 +116,9 @@ impl Analysis {
             "a call names a site that it lacks"
         );
         if request.address.is_some() {
-            let old = request.old.and_then(|old| self.live.get(&old));
+            // The block at an address that was overtaken is another's, and stays.
+            let is_own = |old: &u64| self.overtaken.iter().all(|it| it.0 != *old);
+            let old = (request.old.filter(is_own)).and_then(|old| self.live.get(&old));
             let others = self.live_bytes - old.map_or(0, |old| old.size);
             ensure!(
                 request.size.max(request.align) <= MAX_LIVE_BYTES - others,

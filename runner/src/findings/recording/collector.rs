@@ -5,14 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::analysis::Analysis;
+use super::analysis::{Analysis, clipped};
 use super::file::{Entry, Header, Request, Writer};
 use super::sizing::Heap;
 use super::{KEY, MAX_SITES, Summary};
 use crate::base::board::{self, Board};
 use crate::base::console::{self, Console};
 use crate::base::files::Draft;
-use crate::findings::parts::clip;
 use crate::findings::sites::{CallSite, Sites};
 use crate::wire::Symbols;
 use crate::wire::calls::{Decoder, Said};
@@ -156,11 +155,10 @@ impl Recording {
         if let Some(&number) = self.stacks.get(&callers) {
             return number;
         }
-        let site = self.sites.choose(&callers, symbols).map(|site| CallSite {
-            function: clip(&site.function),
-            file: site.file.as_deref().map(clip),
-            ..site
-        });
+        let site = self
+            .sites
+            .choose(&callers, symbols)
+            .map(|site| clipped(&site));
         let number = site.map_or(0, |site| match self.numbers.get(&site) {
             Some(&number) => number,
             None if self.numbers.len() == MAX_SITES => 0,

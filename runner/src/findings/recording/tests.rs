@@ -196,10 +196,7 @@ fn names_stay_text_in_the_report() {
         file: Some(hostile.into()),
         line: Some(1),
     };
-    let sited = |entry| match entry {
-        Entry::Request(request) => Entry::Request(Request { site: 1, ..request }),
-        other => other,
-    };
+    let sited = |entry| at_site(1, entry);
     let mark = || Entry::Mark(hostile.into());
     let calls = [
         alloc(64, 8),
@@ -214,4 +211,36 @@ fn names_stay_text_in_the_report() {
     let page = draw(run.to_string().as_bytes()).unwrap();
     assert!(page.matches("&lt;script&gt;&quot;").count() > 5);
     assert!(!page.contains("<script>\""));
+}
+
+#[test]
+fn an_overtaken_realloc_cannot_pass_the_limit_on_live_bytes() {
+    let mut analysis = Analysis::new(Some(8)).unwrap();
+    for entry in [alloc(64, 10), alloc(64, 3 << 30)] {
+        analysis.take(&entry).unwrap();
+    }
+    let error = analysis.take(&request(Some(64), Some(1 << 40), 3 << 30));
+    assert_eq!(
+        error.unwrap_err().to_string(),
+        "over 4 GiB is live, the limit"
+    );
+}
+
+fn at_site(site: u32, entry: Entry) -> Entry {
+    match entry {
+        Entry::Request(request) => Entry::Request(Request { site, ..request }),
+        other => other,
+    }
+}
+
+#[test]
+fn a_long_name_in_a_file_is_clipped_before_it_is_kept() {
+    let site = CallSite {
+        function: "f".repeat(7000),
+        file: Some("g".repeat(7000)),
+        line: None,
+    };
+    let found = analyse(&[Entry::Site(site), at_site(1, alloc(64, 8))]);
+    let kept = found["never_freed"]["rows"][0]["site"].to_string();
+    assert!(kept.contains("fff") && kept.len() < 2000, "{kept}");
 }
