@@ -104,3 +104,16 @@ fn a_recording_that_is_cut_damaged_or_too_new_is_refused_as_that() {
         size(bytes, &[], 2).says(&[cause]);
     }
 }
+
+#[test]
+fn a_recording_on_standard_input_is_sized_for_its_own_board() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = runheap(&["size", "-", "--json"]);
+    command.stdin(fs::File::open(crate::recording::format_1()).unwrap());
+    let saved = command.current_dir(&folder).exits(0).json();
+    let size = &saved["scenes"]["recording"]["size"];
+    assert_eq!(
+        json!([size["heap"], size["board"]]),
+        json!(["FirmwareHeap", "cortex-m0"])
+    );
+}

@@ -37,9 +37,14 @@ pub(crate) struct Size {
 impl Size {
     /// The board that the recording is from. What is wrong with the file is said when it is read.
     pub(super) fn board(&self) -> Option<&'static Board> {
-        // A pipe can be read only once.
-        let file = self.file.is_file().then(|| File::open(&self.file))?.ok()?;
-        let header = Header::read(&mut BufReader::new(file)).ok()??;
+        // A pipe can be read only once, but standard input keeps what is in its buffer.
+        let header = if self.file == Path::new("-") {
+            Header::read(&mut io::stdin().lock().fill_buf().ok()?)
+        } else {
+            let file = self.file.is_file().then(|| File::open(&self.file))?.ok()?;
+            Header::read(&mut BufReader::new(file))
+        };
+        let header = header.ok()??;
         BOARDS.iter().find(|board| board.name == header.board)
     }
 }
