@@ -9,12 +9,28 @@ use std::{env, thread};
 use serde_json::{Value, json};
 
 use crate::report::{draw, format_1, read_json};
+use crate::support::{Exits, runheap};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 const LIGHT: &str = "--blink-settings=preferredColorScheme=1";
 const DARK: &str = "--blink-settings=preferredColorScheme=0";
 const HOSTILE: &str =
     r#"<script>"'></script><img src=x onerror=hacked=1><script>hacked=1</script>"#;
+
+/// A run with every section, a recording's too.
+fn saved_run() -> Value {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = runheap(&["size", "--json"]);
+    command.arg(crate::recording::format_1());
+    let mut sized = (command.env("RUNHEAP_OUT_DIR", folder.path()).exits(0)).json();
+    let mut recording = sized["scenes"]["recording"].take();
+    // These add the caveat, and the widest address.
+    recording["lost_events"] = json!(1);
+    recording["failures"][0]["blockers"][0]["address"] = json!("0xffff800001100000");
+    let mut saved = read_json(&format_1());
+    saved["scenes"]["recording"] = recording;
+    saved
+}
 
 /// Opens the report on `saved`, and returns what `probe.js` finds in it.
 fn probe(saved: &Value, flags: &[&str]) -> Value {
@@ -79,18 +95,18 @@ fn probe(saved: &Value, flags: &[&str]) -> Value {
 #[ignore = "needs Chromium"]
 fn the_report_is_legible_in_light_and_dark_and_its_controls_work() {
     for (scheme, is_dark) in [(LIGHT, false), (DARK, true)] {
-        let found = probe(&read_json(&format_1()), &[scheme]);
+        let found = probe(&saved_run(), &[scheme]);
         assert_eq!(found["dark"], is_dark);
         assert!(found["leastContrast"].as_f64().unwrap() >= 4.5, "{found}");
         assert_eq!(
             (&found["sections"], &found["overflow"]),
-            (&json!(8), &json!(0))
+            (&json!(11), &json!(0))
         );
         assert_eq!(
             found["shown"],
             json!({"slider": [0], "click": [found["last"]]})
         );
-        let saved = read_json(&format_1());
+        let saved = saved_run();
         let lowest = &saved["heap_maps"][0]["snapshots"][0]["areas"][0]["address"];
         assert_eq!(&found["address"], lowest);
         assert_eq!(found["zoom"], json!({"in": 1, "out": true}));
@@ -100,8 +116,9 @@ fn the_report_is_legible_in_light_and_dark_and_its_controls_work() {
 #[test]
 #[ignore = "needs Chromium"]
 fn the_report_fits_a_narrow_window() {
-    let found = probe(&read_json(&format_1()), &["--window-size=500,900"]);
+    let found = probe(&saved_run(), &["--window-size=500,900"]);
     assert_eq!(found["overflow"], 0);
+    assert_eq!(found["recordingOverflow"], 0);
 }
 
 #[test]
@@ -118,14 +135,15 @@ fn a_tag_named_script_stays_text_as_does_every_other_name() {
         }
     }
 
-    let mut saved = read_json(&format_1());
+    let mut saved = saved_run();
     saved["error"] = json!("");
     saved["scenes"]["tags"]["out_of_memory"] = json!("");
     saved["scenes"][HOSTILE] = json!({});
     poison(&mut saved);
+    saved["scenes"]["recording"]["peak_map"]["areas"][0]["address"] = json!(HOSTILE);
     saved["scenes"]["tags"]["histograms"][0]["groups"][0]["holder"] = json!("<script>");
     let found = probe(&saved, &[]);
-    assert_eq!(found["sections"], 8);
+    assert_eq!(found["sections"], 11);
     let text = |key: &str| -> String {
         let codes = found[key].as_array().unwrap().iter();
         codes
@@ -136,4 +154,5 @@ fn a_tag_named_script_stays_text_as_does_every_other_name() {
         (&*text("firstTag"), &*text("heading")),
         ("<script>", HOSTILE)
     );
+    assert!(text("firstHolder").starts_with(HOSTILE));
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::KEY;
-use super::summary::{Area, Failure, Holder, Holders, Map, Piece, Summary};
+use super::summary::{Area, Failure, Holder, Holders, Map, Mark, Piece, Summary};
 use crate::base::units::{short_size, size};
 use crate::findings::parts::{Section, bar, clip, count, figures, first, share, signed};
 use crate::findings::saved::Run;
@@ -16,6 +16,10 @@ const MAX_PIECES: usize = 8192;
 const COLOURS: [&str; 5] = ["b", "d", "v", "x", "s"];
 /// The rows that a map of one area is folded into.
 const MAP_ROWS: usize = 8;
+/// With more pieces than this in a row, their outlines would hide their colours.
+const MAX_OUTLINED: usize = 64;
+/// The percentage of the timeline that a mark's name needs.
+const LABEL_WIDTH: f64 = 8.0;
 
 pub(crate) fn sections(run: &Run<'_>) -> Result<[Option<Section>; 3]> {
     let mut names: Vec<_> = run.scenes.keys().collect();
@@ -90,7 +94,9 @@ fn timeline(summary: &Summary) -> Markup {
         svg.live viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label="Live bytes over time" {
             path.s d=(outline(1)) {}
             path.b d=(outline(0)) {}
-            @for mark in marks { path.gaps d=(format!("M{:.2} 0v100", x(mark.call))) {} }
+            @for mark in marks {
+                path.gaps d=(format!("M{:.2} 0v100", x(mark.call))) { title { (clip(&mark.name)) } }
+            }
             @for failure in summary.failures.iter().take(MAX_ROWS) {
                 path.refused d=(format!("M{:.2} 0v100", x(failure.call))) { title { (failure.request()) } }
             }
@@ -99,38 +105,52 @@ fn timeline(summary: &Summary) -> Markup {
             div.labels {
                 div style=(width(0, start.call)) {}
                 @for (mark, end) in marks.iter().zip(ends) {
-                    span style=(width(mark.call, end)) title=(clip(&mark.name)) { (clip(&mark.name)) }
+                    span style=(width(mark.call, end)) title=(clip(&mark.name)) {
+                        @if x(end.saturating_sub(mark.call)) >= LABEL_WIDTH { (clip(&mark.name)) }
+                    }
                 }
             }
         }
         p.note {
             "Live bytes from the first call to the last, up to " (size(summary.peak_bytes)) "."
             @if each > 1 { " The light band is their range within each " (count(each)) " calls." }
-            @if !marks.is_empty() { " Dashed lines are marks." }
+            @if !marks.is_empty() { " Dashed lines are marks: " (mark_names(marks)) "." }
             @if summary.refusals > 0 { " Red lines are refusals." }
         }
     }
 }
 
+/// The names in order, without the middle of a long list.
+fn mark_names(marks: &[Mark]) -> String {
+    let name = |mark: &Mark| format!("“{}”", clip(&mark.name));
+    let mut names: Vec<_> = marks.iter().map(name).collect();
+    if names.len() > 6 {
+        names.splice(3..names.len() - 2, ["…".into()]);
+    }
+    names.join(", ")
+}
+
 fn refusals(summary: &Summary) -> Markup {
     let (failures, _) = first(&summary.failures, MAX_ROWS, "refusals");
     html! {
-        @for it in failures { (failure(it)) }
+        @for it in failures { (failure(it, summary)) }
         @if summary.refusals > failures.len() as u64 {
             p.note { "These are the first of " (count(summary.refusals)) "." }
         }
     }
 }
 
-fn failure(failure: &Failure) -> Markup {
+fn failure(failure: &Failure, summary: &Summary) -> Markup {
     let (blockers, _) = first(&failure.blockers, 2 * MAX_ROWS, "blocks");
     let Holders { blocks, bytes, .. } = failure.in_the_way;
     html! {
         div.card {
             h3 { (failure.request()) }
             p { (failure.explanation()) }
-            (map(&failure.map))
-            @if !blockers.is_empty() {
+            (map(&failure.map, summary))
+            @if blocks > blockers.len() as i64 {
+                (table(&format!("The least that is in its way, in {} blocks", signed(blocks)), &failure.in_the_way))
+            } @else if !blockers.is_empty() {
                 p { "The least that is in its way is " (signed(bytes)) " bytes, in " (signed(blocks)) @if blocks == 1 { " block:" } @else { " blocks:" } }
                 table {
                     tr { th { "holder" } th { "address" } th.n { "bytes" } th.n { "since call" } }
@@ -151,7 +171,7 @@ fn holders(summary: &Summary) -> Markup {
     html! {
         div.card {
             (table(&format!("At the peak, call {}", count(summary.peak_call)), &summary.at_peak))
-            @if let Some(it) = &summary.peak_map { (map(it)) }
+            @if let Some(it) = &summary.peak_map { (map(it, summary)) }
         }
         div.card { (table("Never freed", &summary.never_freed)) }
         @for mark in grown.rev().take(MAX_ROWS).collect::<Vec<_>>().into_iter().rev() {
@@ -166,7 +186,7 @@ fn holders(summary: &Summary) -> Markup {
 }
 
 fn holder(holder: &Holder) -> Markup {
-    html! { td.name { code { (holder.label()) } " " span.note { (holder.function()) } } }
+    html! { td.name.site title=(holder.function()) { code { (holder.label()) } " " span.note { (holder.function()) } } }
 }
 
 fn table(title: &str, holders: &Holders) -> Markup {
@@ -207,23 +227,36 @@ fn histogram(title: &str, unit: &str, slots: &[u64]) -> Markup {
     }
 }
 
-fn map(map: &Map) -> Markup {
+/// The colours of a map's largest holders. One that has a colour in the map of the peak keeps it.
+fn colours(map: &Map, peak: Option<&Map>) -> Vec<&'static str> {
+    let at_peak = |holder: &Holder| {
+        let mut coloured = peak?.holders.iter().zip(COLOURS);
+        Some(coloured.find(|it| it.0.label() == holder.label())?.1)
+    };
+    let kept: Vec<_> = (map.holders.iter().take(COLOURS.len()).map(at_peak)).collect();
+    let mut spare = COLOURS.into_iter().filter(|&it| !kept.contains(&Some(it)));
+    let colour = |kept: &Option<_>| kept.or_else(|| spare.next());
+    kept.iter().filter_map(colour).collect()
+}
+
+fn map(map: &Map, summary: &Summary) -> Markup {
+    let colours = colours(map, summary.peak_map.as_ref());
     let (areas, _) = first(&map.areas, 16, "areas");
     let rows = (MAP_ROWS / areas.len().max(1)).max(1);
     let pieces = || areas.iter().flat_map(|area| &area.pieces);
     html! {
-        @for it in areas { (area(it, rows, &map.holders)) }
+        @for it in areas { (area(it, rows, &map.holders, &colours)) }
         ul.legend {
-            @for (colour, holder) in COLOURS.iter().zip(&map.holders) { li { i class=(colour) {} (holder.label()) } }
+            @for (colour, holder) in colours.iter().zip(&map.holders) { li { i class=(colour) {} (holder.label()) } }
             @if pieces().any(|it| it.2.is_none_or(|index| index >= COLOURS.len())) { li { i.m {} "others" } }
             @if pieces().any(|it| it.4) { li { i.way {} "in the way" } }
-            li { i.u {} "free" }
+            li { i.unused {} "free" }
         }
     }
 }
 
 /// Its bytes run along each of its `rows` in turn.
-fn area(area: &Area, rows: usize, holders: &[Holder]) -> Markup {
+fn area(area: &Area, rows: usize, holders: &[Holder], colours: &[&str]) -> Markup {
     let draw = |&Piece(offset, len, holder, blocks, is_blocker): &Piece| {
         let [start, end] =
             [offset, offset.saturating_add(len)].map(|it| share(it, area.bytes) * rows as f64);
@@ -238,7 +271,7 @@ fn area(area: &Area, rows: usize, holders: &[Holder]) -> Markup {
                     (to - from).max(0.05)
                 )
             });
-        let colour = holder.and_then(|index| COLOURS.get(index)).unwrap_or(&"m");
+        let colour = holder.and_then(|index| colours.get(index)).unwrap_or(&"m");
         let label = holder
             .and_then(|index| holders.get(index))
             .map(Holder::label);
@@ -247,14 +280,19 @@ fn area(area: &Area, rows: usize, holders: &[Holder]) -> Markup {
                 title {
                     @if blocks > 1 { (count(blocks)) " blocks over " }
                     (count(len)) " bytes at +" (count(offset))
-                    @if let Some(label) = label { ": " (label) }
+                    @if let Some(label) = label { ": " @if blocks > 1 { "chiefly " } (label) }
                 }
             }
         }
     };
+    let is_crowded = area.pieces.len() > MAX_OUTLINED * rows;
     html! {
-        p.note { (size(area.bytes)) " from " code { (clip(&area.address)) } }
-        svg.blocks viewBox=(format!("0 0 100 {rows}")) height=(18 * rows) preserveAspectRatio="none" role="img" aria-label="The heap's blocks" {
+        p.note {
+            (size(area.bytes)) " from " code { (clip(&area.address)) }
+            @if rows > 1 { ", folded into " (rows) " rows" }
+        }
+        svg.blocks.crowded[is_crowded] viewBox=(format!("0 0 100 {rows}")) height=(18 * rows) preserveAspectRatio="none" role="img" aria-label="The heap's blocks" {
+            @for row in 0..rows { rect.unused y=(format!("{row}.06")) width="100" height=".88" {} }
             @for piece in area.pieces.iter().take(MAX_PIECES) { (draw(piece)) }
         }
     }

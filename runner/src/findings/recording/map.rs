@@ -179,6 +179,8 @@ fn draw(areas: &[Filled<'_>], blockers: &[Block], sites: &[CallSite]) -> Map {
     };
     let draw = |(area, blocks): &Filled<'_>| {
         let mut pieces: Vec<Piece> = Vec::new();
+        // Each holder's bytes in the last piece.
+        let mut shares = HashMap::new();
         for block in *blocks {
             let (offset, holder) = (
                 block.address - area.start,
@@ -189,9 +191,16 @@ fn draw(areas: &[Filled<'_>], blockers: &[Block], sites: &[CallSite]) -> Map {
                     if offset - *start < grain && *is_blocker == blocks_way(block) =>
                 {
                     (*len, *count) = (block.end() - area.start - *start, *count + 1);
-                    *last = holder.filter(|_| holder == *last);
+                    *shares.entry(holder).or_default() += block.size;
+                    if shares[&holder] > shares[last] {
+                        *last = holder;
+                    }
                 }
-                _ => pieces.push(Piece(offset, block.size, holder, 1, blocks_way(block))),
+                _ => {
+                    shares.clear();
+                    shares.insert(holder, block.size);
+                    pieces.push(Piece(offset, block.size, holder, 1, blocks_way(block)));
+                }
             }
         }
         Area {

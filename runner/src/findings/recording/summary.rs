@@ -181,8 +181,9 @@ pub(super) struct Area {
     pub(super) pieces: Vec<Piece>,
 }
 
-/// A block, or in a crowded map some neighbours. Its fields are its offset, its length, its index in
-/// `holders` if it has one, how many blocks it has, and whether they are in a request's way.
+/// A block, or in a crowded map some neighbours. Its fields are its offset, its length, the index in
+/// `holders`, if any, of the one that has the most bytes of it, how many blocks it has, and whether they
+/// are in a request's way.
 #[derive(Clone, Copy, Deserialize, Serialize)]
 pub(super) struct Piece(
     pub(super) u64,

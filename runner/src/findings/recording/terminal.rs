@@ -112,6 +112,9 @@ impl Failure {
         if self.blockers.is_empty() {
             return;
         }
+        if self.blockers.len() > MAX_ROWS {
+            return self.in_the_way.show("In the way (X)", console);
+        }
         let (bytes, blocks) = (
             signed(self.in_the_way.bytes),
             signed(self.in_the_way.blocks),
@@ -120,8 +123,7 @@ impl Failure {
         console.line(&format!(
             "In the way (X): {bytes} bytes in {blocks} block{plural}"
         ));
-        let rows = self.blockers.iter().take(MAX_ROWS);
-        let rows = rows.map(|it| {
+        let rows = self.blockers.iter().map(|it| {
             [
                 it.holder.label(),
                 it.address.clone(),

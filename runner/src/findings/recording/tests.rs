@@ -244,3 +244,19 @@ fn a_long_name_in_a_file_is_clipped_before_it_is_kept() {
     let kept = found["never_freed"]["rows"][0]["site"].to_string();
     assert!(kept.contains("fff") && kept.len() < 2000, "{kept}");
 }
+
+#[test]
+fn a_crowded_map_shows_who_has_most_of_each_piece_and_sums_what_is_in_the_way() {
+    let pair = |at: u64| [alloc(4096 + 64 * at, 8), alloc(4104 + 64 * at, 24)];
+    let mut entries: Vec<_> = (0..8192).flat_map(pair).collect();
+    entries.push(request(None, None, 6400));
+    let found = analyse(&entries);
+    let map = &found["peak_map"];
+    assert_eq!(map["holders"][0]["block_bytes"], 24);
+    let pieces = map["areas"][0]["pieces"].as_array().unwrap();
+    assert!(pieces.len() <= 2048 && pieces.iter().all(|piece| piece[2] == 0));
+
+    let run = json!({"format": 1, "ok": true, "scenes": {KEY: found}});
+    let page = draw(run.to_string().as_bytes()).unwrap();
+    assert!(page.contains("in its way, in 200 blocks: 3,200 bytes"));
+}
