@@ -26,21 +26,20 @@ impl<const N: usize> Buffer<N> {
         }
     }
 
-    /// Moves out as many whole frames as `room` holds.
-    fn take<'a>(&self, room: &'a mut [u8]) -> &'a [u8] {
-        critical_section::with(|_| {
-            let (first, len) = (self.first.load(Relaxed), self.len.load(Relaxed));
-            let mut whole = 0;
-            for (at, place) in room.iter_mut().take(len).enumerate() {
-                *place = self.bytes[(first + at) % N].load(Relaxed);
-                if *place == super::wire::END {
-                    whole = at + 1;
-                }
+    /// Moves out as many whole frames as `room` holds, and returns their length. The caller keeps
+    /// writers out.
+    fn take(&self, room: &mut [u8]) -> usize {
+        let (first, len) = (self.first.load(Relaxed), self.len.load(Relaxed));
+        let mut whole = 0;
+        for (at, place) in room.iter_mut().take(len).enumerate() {
+            *place = self.bytes[(first + at) % N].load(Relaxed);
+            if *place == super::wire::END {
+                whole = at + 1;
             }
-            self.first.store((first + whole) % N, Relaxed);
-            self.len.store(len - whole, Relaxed);
-            &room[..whole]
-        })
+        }
+        self.first.store((first + whole) % N, Relaxed);
+        self.len.store(len - whole, Relaxed);
+        whole
     }
 }
 
@@ -71,9 +70,15 @@ impl<H, const N: usize> Recorder<H, Buffer<N>> {
         let mut empty = |buffer: &Buffer<N>| {
             // What is written meanwhile waits for the next call, or this one might never end.
             let mut left = buffer.len.load(Relaxed);
-            while let frames @ [_, ..] = buffer.take(&mut room[..left.min(MAX_FRAME_BYTES)]) {
-                left -= frames.len();
-                out(frames);
+            while left > 0 {
+                let (room, mut len) = (&mut room[..left.min(MAX_FRAME_BYTES)], 0);
+                // A critical section alone would let an NMI add a frame that `take` then forgets.
+                self.stream.exclusively(0, || len = buffer.take(room));
+                if len == 0 {
+                    break;
+                }
+                left -= len;
+                out(&room[..len]);
             }
         };
         empty(self.sink());

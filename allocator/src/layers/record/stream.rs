@@ -131,7 +131,7 @@ impl<S: Sink> Stream<S> {
 
     /// Runs `f`, unless the caller has interrupted it. So many `events` are then lost.
     #[inline(always)]
-    fn exclusively(&self, events: usize, f: impl FnOnce()) {
+    pub(super) fn exclusively(&self, events: usize, f: impl FnOnce()) {
         lock(&self.sink, || {
             if self.busy.load(Relaxed) {
                 return add(&self.missed, events);
