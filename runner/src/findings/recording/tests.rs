@@ -210,7 +210,7 @@ fn names_stay_text_in_the_report() {
     let run = json!({"format": 1, "ok": true, "scenes": {KEY: analyse(&entries)}});
     let page = draw(run.to_string().as_bytes()).unwrap();
     assert!(page.matches("&lt;script&gt;&quot;").count() > 5);
-    assert!(!page.contains("<script>\""));
+    assert!(!page.contains(hostile));
 }
 
 #[test]
