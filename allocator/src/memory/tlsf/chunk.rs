@@ -94,18 +94,18 @@ impl Plan {
     /// For the `len` bytes at `start`, unless they are too few, on a target whose word is this one's
     /// over `ratio`.
     #[inline(always)]
-    fn new(start: usize, len: usize, ratio: usize) -> Option<Self> {
+    fn new(start: *mut u8, len: usize, ratio: usize) -> Option<Self> {
         let (word, granule) = (WORD / ratio, GRANULE / ratio);
         let header = header_bytes(word);
         // A byte at address zero can't be used.
-        let below = len / (BYTE_SPAN / ratio) + 1 + usize::from(start == 0);
-        let below = below + gap_to(start.wrapping_add(below), granule);
+        let below = len / (BYTE_SPAN / ratio) + 1 + usize::from(start.is_null());
+        let below = below + gap_to(start.addr().wrapping_add(below), granule);
         let end = len.checked_sub(below)?;
         let is_coarse = len < FINE_FROM / ratio;
         let bins = (step(len.checked_sub(header + word + 1)? * ratio) >> u8::from(is_coarse)) + 1;
         let runs = (header + bins * word).next_multiple_of(granule);
         // A block's end must have an address, so the very last byte of memory is left out too.
-        let end = end.checked_sub(usize::from(start.wrapping_add(len) == 0))?;
+        let end = end.checked_sub(usize::from(start.wrapping_add(len).is_null()))?;
         let top = end & !(granule - 1);
         (top > runs).then_some(Self {
             below,
@@ -124,7 +124,7 @@ impl Chunk {
     /// The bytes must be valid to read and write, unused, at most `MAX_LEN`, and zero if `is_zero`.
     #[inline]
     pub(super) unsafe fn new(start: *mut u8, len: usize, is_zero: bool) -> Option<Self> {
-        let plan = Plan::new(start.addr(), len, 1)?;
+        let plan = Plan::new(start, len, 1)?;
         // SAFETY: the caller's promise, and the plan is for these bytes.
         Some(unsafe { Self::lay_out(start, plan, is_zero) })
     }
@@ -138,7 +138,7 @@ impl Chunk {
     pub(super) unsafe fn doubled(start: *mut u8, len: usize) -> Option<Self> {
         const { assert!(BINS <= 2 * header_bytes(WORD / 2)) };
         let is_even = start.addr().is_multiple_of(2);
-        let half = Plan::new(start.addr() / 2, len / 2, 2).filter(|_| is_even)?;
+        let half = Plan::new(start.map_addr(|it| it / 2), len / 2, 2).filter(|_| is_even)?;
         let plan = Plan {
             below: 2 * half.below,
             is_coarse: half.is_coarse,
