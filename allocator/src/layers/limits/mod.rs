@@ -17,13 +17,13 @@
 //!
 //! let budget = Budget::new("shell", 1000);
 //! let shell = Limited::new(&HEAP, &budget);
-//! let layout = Layout::new::<[u8; 600]>();
+//! let layout = Layout::new::<[u8; 640]>();
 //! // SAFETY: the size is not zero.
 //! let [first, second] = [(); 2].map(|()| unsafe { shell.alloc(layout) });
 //! assert!(!first.is_null() && second.is_null());
 //! assert_eq!(
 //!     budget.last_refusal().unwrap().to_string(),
-//!     "600 bytes were refused: shell had 600 of its 1000"
+//!     "640 bytes were refused: shell had 640 of its 1000"
 //! );
 //! ```
 //!
