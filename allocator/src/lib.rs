@@ -61,9 +61,11 @@ pub use crate::base::{
 #[cfg(feature = "critical-section")]
 pub use crate::front::firmware::{FirmwareHeap, LlffHeap, StaticHeap, TlsfHeap};
 pub use crate::front::{HeapCell, LockedHeap, PressureHook};
-pub use crate::guard::CHECKED;
-#[cfg(feature = "checked")]
-pub use crate::guard::misuse::{Misuse, MisuseHandler, MisuseKind, set_misuse_handler};
+#[cfg(feature = "hardened")]
+pub use crate::guard::misuse::{
+    Misuse, MisuseHandler, MisuseKind, abort_on_misuse, set_misuse_handler,
+};
+pub use crate::guard::{CHECKED, HARDENED};
 pub use crate::heap::{Heap, region_size_for};
 #[cfg(any(
     core_allocator,

@@ -619,3 +619,16 @@ fn a_call_that_cannot_report_hides_no_later_misuse() {
         reported(WriteAfterFree, written);
     }
 }
+
+#[test]
+fn a_full_heap_says_that_little_is_free() {
+    let _turn = turn();
+    let mut heap = bare(8192);
+    while heap.allocate(layout(16)).is_ok() {}
+    // The rest is the region's own header and maps.
+    assert!(
+        heap.used() < 8192 / 4 && heap.free() < 8192 / 16,
+        "{}",
+        heap.free()
+    );
+}

@@ -57,7 +57,12 @@ macro_rules! assert_reports_and_sums {
         assert_reports($heap, block.addr().get(), size);
         let stats = $heap.stats();
         assert_eq!($heap.used(), stats.live_bytes);
-        assert_eq!($heap.free(), stats.total_bytes - stats.live_bytes);
+        let guards = stats.total_bytes - stats.live_bytes - $heap.free();
+        assert!(if runheap::CHECKED {
+            (40..128).contains(&guards)
+        } else {
+            guards == 0
+        });
         assert!($heap.owns(block) && !$heap.owns(NonNull::from(&size).cast()));
     }};
 }

@@ -49,6 +49,6 @@ fn only_the_guard_and_the_exports_ask_whether_the_build_is_checked() {
     let mut files: Vec<_> = code(&source()).into_iter().filter(asks).collect();
     files.sort();
     files.dedup_by(|a, b| a.0 == b.0);
-    let expected = ["guard/mod.rs", "lib.rs", "memory/engine/mod.rs"].map(|it| source().join(it));
+    let expected = ["guard/mod.rs", "memory/engine/mod.rs"].map(|it| source().join(it));
     assert!(files.iter().map(|it| &it.0).eq(&expected), "{files:?}");
 }

@@ -1,7 +1,7 @@
 //! What runheap and its peers cost on Cortex-M: `cargo test -p runheap-tests --test cost`.
 //!
 //! Every figure is a count, so it is the same on any host. This fails if a bound is passed. The
-//! arguments `flash`, `recorder`, `masked` and `calls` each choose a part.
+//! arguments `flash`, `recorder`, `hardened`, `masked` and `calls` each choose a part.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -21,6 +21,9 @@ const HEAPS: [(&str, Option<[u64; 2]>); 5] = [
     ("talc", None),
     ("rlsf", None),
 ];
+
+/// What `hardened` may add to the flash: a little over what it does, so that it can't grow unseen.
+const HARDENED_BYTES: u64 = 720;
 
 const SMALL: &[&str] = &[
     "--profile=kernel",
@@ -136,8 +139,31 @@ fn recorder(faults: &mut Vec<String>) {
     }
 }
 
+/// What the feature `hardened` adds to the small application, and its time.
+fn hardened(faults: &mut Vec<String>) {
+    let profile = [SMALL, &["--features=runheap/hardened"]].concat();
+    let [without, with] = [SMALL, &profile].map(|profile| {
+        Image::of(build(
+            BOARDS[0],
+            "app",
+            profile,
+            &[("MEASURED_HEAP", "FirmwareHeap")],
+        ))
+        .flash_bytes
+    });
+    println!(
+        "\n`hardened` takes {} bytes of flash on {}",
+        with - without,
+        BOARDS[0]
+    );
+    if with - without > HARDENED_BYTES {
+        faults.push(format!("`hardened` takes over {HARDENED_BYTES} bytes"));
+    }
+    probe(BOARDS[0], &profile, &[("MEASURED_LOCK", "timed")], faults);
+}
+
 /// Both boards' code runs on the larger machine, where it takes the same instructions.
-fn probe(board: &str, variables: Variables, faults: &mut Vec<String>) {
+fn probe(board: &str, profile: &[&str], variables: Variables, faults: &mut Vec<String>) {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let packed = File::open(workspace().join("tests/bench/traces/lua-sensors.heap.zst")).unwrap();
     let mut trace = ruzstd::decoding::StreamingDecoder::new(packed).unwrap();
@@ -147,7 +173,7 @@ fn probe(board: &str, variables: Variables, faults: &mut Vec<String>) {
     )
     .unwrap();
 
-    let output = runheap(&["boot", &build(board, "probe", SMALL, variables)])
+    let output = runheap(&["boot", &build(board, "probe", profile, variables)])
         .args([
             "--qemu-args",
             "-icount shift=7",
@@ -183,10 +209,13 @@ fn main() -> ExitCode {
         recorder(&mut faults);
     }
     for board in BOARDS.into_iter().filter(|_| wants("masked")) {
-        probe(board, &[("MEASURED_LOCK", "timed")], &mut faults);
+        probe(board, SMALL, &[("MEASURED_LOCK", "timed")], &mut faults);
+    }
+    if wants("hardened") {
+        hardened(&mut faults);
     }
     if wants("calls") {
-        probe(BOARDS[0], &[], &mut faults);
+        probe(BOARDS[0], SMALL, &[], &mut faults);
     }
     for fault in &faults {
         eprintln!("error: {fault}");

@@ -20,7 +20,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use embedded_alloc::{LlffHeap, TlsfHeap};
 use heaps::{Block, Subject};
 use meter::Meter;
-use runheap::{FirmwareHeap, Heap};
+use runheap::{FirmwareHeap, HARDENED, Heap};
 use semihosting::{println, process};
 use stress::Stress;
 
@@ -29,7 +29,11 @@ const IS_M0: bool = !cfg!(target_has_atomic = "ptr");
 
 /// The most instructions that `FirmwareHeap` may mask with one region of under 1 MiB; and more for a
 /// longer one, and for each further one. `docs/firmware.md` has the argument.
-const MASKED: [u32; 3] = if IS_M0 { [450, 15, 160] } else { [200, 10, 75] };
+const MASKED: [u32; 3] = match (IS_M0, HARDENED) {
+    (true, _) => [450, 15, 160],
+    (_, true) => [350, 10, 125],
+    _ => [200, 10, 75],
+};
 
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
@@ -108,8 +112,12 @@ fn masked() {
     most.into_iter()
         .for_each(|most| bound("the longest section", most, MASKED[0]));
     if !IS_M0 {
-        bound("the mean to allocate", allocate, 125);
-        bound("the mean to free", free, 95);
+        bound(
+            "the mean to allocate",
+            allocate,
+            if HARDENED { 185 } else { 125 },
+        );
+        bound("the mean to free", free, if HARDENED { 185 } else { 95 });
     }
 
     println!("\n| FirmwareHeap over | Most instructions masked |\n|---|--:|");

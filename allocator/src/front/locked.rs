@@ -5,9 +5,10 @@ use core::ops::Deref;
 
 use lock_api::{Mutex, MutexGuard, RawMutex};
 
-use super::methods::{or_null, shared_methods, view_methods};
-use super::shared::{self, Chores, Shared, State, is_long};
+use super::methods::{shared_methods, view_methods};
+use super::shared::{self, Chores, Shared, State, is_long, or_null};
 use crate::base::*;
+use crate::guard::{Guard, Hooks, SEALED, WIPES};
 use crate::heap::{Access, Arena, Attempt, Effort, Heap, describe, reallocate, report};
 use crate::memory::{Advice, Block, Order, Region, Unwiped, with_size};
 use crate::platform::{ChunkSource, NoAdvice, NoSource, Source, Spin};
@@ -130,7 +131,23 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
     /// [`allocate_slow`](Self::allocate_slow) in the form that `alloc` can jump to.
     #[cfg_attr(target_pointer_width = "64", inline(never))]
     fn alloc_slow(&self, heap: Held<'_, R, A>, layout: Layout) -> *mut u8 {
-        or_null(self.allocate_slow(heap, layout))
+        or_null(self, self.allocate_slow(heap, layout))
+    }
+
+    /// Unmarks the block at `addr`, and keeps the lock, unless that would hold it while a block of `size`
+    /// is wiped or trimmed. `None` if there is no such block, which has been reported.
+    #[inline(always)]
+    fn admit(&self, addr: usize, size: usize) -> Option<Hold<'_, R, A>> {
+        if !SEALED {
+            return Some(None);
+        }
+        let mut heap = self.heap.lock();
+        if let Err(finding) = heap.arena.engine.unmark(addr) {
+            drop(heap);
+            Guard::report(Some(finding));
+            return None;
+        }
+        Some((!WIPES && !is_long(size)).then_some(heap))
     }
 
     #[inline]
@@ -234,11 +251,11 @@ impl<R: RawMutex, A: Advice, S: Source> Access for Resizing<'_, R, A, S> {
     }
 
     #[inline(always)]
-    fn move_block(&mut self, from: Block, mut to: Block) -> Block {
+    fn move_block(&mut self, mut from: Block, mut to: Block) -> Block {
         if !COMPACT && from.size() > LOCKED_COPY {
             self.unlock();
         }
-        to.copy_from(&from);
+        to.take_from(&mut from);
         let from = shared::trim(self.0, from);
         self.arena().free(from);
         to
@@ -289,6 +306,10 @@ unsafe impl<R: RawMutex, A: Advice, S: Source> Shared for LockedHeap<R, A, S> {
         heap.arena.free(block);
         self.unlock(heap);
     }
+
+    fn mark(&self, addr: usize) {
+        self.heap.lock().arena.engine.mark(addr);
+    }
 }
 
 inspect!([R: RawMutex, A: Advice, S: Source] LockedHeap<R, A, S>, identity);
@@ -322,29 +343,44 @@ unsafe impl<R: RawMutex, A: Advice, S: Source> GlobalAlloc for LockedHeap<R, A, 
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let mut heap = self.heap.lock();
         match heap.arena.allocate_cached(layout) {
-            Some(block) => block.into_raw().as_ptr(),
+            Some(block) => {
+                heap.arena.engine.mark(block.addr());
+                block.into_raw().as_ptr()
+            }
             None => self.alloc_slow(heap, layout),
         }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        or_null(Shared::allocate_zeroed(self, layout))
+        or_null(self, Shared::allocate_zeroed(self, layout))
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        let Some(hold) = self.admit(block.addr(), layout.size()) else {
+            return;
+        };
         // SAFETY: the caller's promise.
-        self.free_block(unsafe { Block::from_raw(NonNull::new_unchecked(block), layout) });
+        let mut block = unsafe { Block::from_raw(NonNull::new_unchecked(block), layout) };
+        block.bury();
+        let Some(mut heap) = hold else {
+            return self.free_block(block);
+        };
+        heap.arena.free(block);
+        self.unlock(heap);
     }
 
     #[inline]
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+    unsafe fn realloc(&self, given: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         let Some(new) = with_size(layout, new_size) else {
             return ptr::null_mut();
         };
+        let Some(hold) = self.admit(given.addr(), layout.size()) else {
+            return ptr::null_mut();
+        };
         // SAFETY: the caller's promise.
-        let block = unsafe { Block::from_raw(NonNull::new_unchecked(block), layout) };
-        or_null(reallocate(Resizing(self, None), block, new))
+        let block = unsafe { Block::from_raw(NonNull::new_unchecked(given), layout) };
+        shared::resized(self, given, reallocate(Resizing(self, hold), block, new))
     }
 }

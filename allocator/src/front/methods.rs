@@ -1,14 +1,5 @@
 //! The public methods that are the same on several front ends.
 
-use crate::base::*;
-use crate::memory::Block;
-
-/// A result as `GlobalAlloc` gives it.
-#[inline(always)]
-pub(super) fn or_null<E>(result: Result<Block, E>) -> *mut u8 {
-    result.map_or(ptr::null_mut(), |block| block.into_raw().as_ptr())
-}
-
 /// Expands, inside an `impl` of a type that is a [`View`](crate::heap::report::View), to its reports.
 /// One that has a single arena also gets that one's figures.
 macro_rules! view_methods {
@@ -100,7 +91,7 @@ macro_rules! shared_methods {
         /// If there is no room after growing, evicting and the hook, or the platform refuses pages.
         #[inline]
         pub fn allocate(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
-            self.allocate_block(layout).map(Block::into_raw)
+            (self.allocate_block(layout)).map(|block| shared::hand_out(self, block))
         }
 
         /// Allocates from what is at hand. It never grows, advises, evicts or calls the hook, so the
@@ -109,7 +100,7 @@ macro_rules! shared_methods {
         /// # Errors
         /// If no block in the caller's cache, and no free run with resident pages, fits.
         pub fn allocate_resident(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
-            let block = self.take_resident(layout).map(Block::into_raw);
+            let block = (self.take_resident(layout)).map(|block| shared::hand_out(self, block));
             shared::report_findings(self);
             let block = block.ok_or(AllocError::NoRoom);
             block.inspect_err(|_| self.with_home(Arena::count_failure))

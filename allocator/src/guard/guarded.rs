@@ -1,7 +1,8 @@
 //! The checks of the feature `checked`.
 //!
-//! Each block is cut straight from the runs, under its heap's lock. Caches and slabs are never made:
-//! they could not tell a good pointer from a bad one, and would be more tables to damage.
+//! The marks say which blocks are live, as under `hardened`. A header adds what the block was, so that a
+//! report can say so. Each block is cut straight from the runs, under its heap's lock: a cache would
+//! hand it out again before the quarantine could.
 //!
 //! # Invariants
 //! - **Guarded**: every run in use is one block, live or in quarantine, with a sealed header.
@@ -124,7 +125,7 @@ impl Hooks for Guarded {
             return self.or_note(Err(self.diagnose(ground, addr)));
         };
         let align = align.map_or(block.layout.align(), NonZero::get);
-        self.or_note(if block.state != State::Live {
+        self.or_note(if !ground.is_marked(addr) {
             Err(block.misuse(MisuseKind::DoubleFree, addr))
         } else if (size, align) != (block.layout.size(), block.layout.align()) {
             Err(block.wrong_layout(size, align))
@@ -133,8 +134,8 @@ impl Hooks for Guarded {
         })
     }
 
-    fn stray(addr: usize) -> Option<Misuse> {
-        Some(Misuse::at(MisuseKind::ForeignPointer, addr))
+    fn finding(kind: MisuseKind, address: usize) -> Option<Misuse> {
+        Some(Misuse::at(kind, address))
     }
 
     unsafe fn resized(&mut self, block: Sealed, size: usize) {
@@ -171,11 +172,6 @@ impl Hooks for Guarded {
         Some(block.run())
     }
 
-    #[inline(always)]
-    fn vet_links(vet: impl FnOnce() -> Result<(), usize>) -> Result<(), Misuse> {
-        vet().map_err(|address| Misuse::at(MisuseKind::BrokenFreeList, address))
-    }
-
     #[cold]
     fn note(&mut self, misuse: Misuse) {
         self.noted.get_or_insert(misuse);
@@ -184,11 +180,6 @@ impl Hooks for Guarded {
     #[inline]
     fn take_note(&mut self) -> Option<Misuse> {
         self.noted.take()
-    }
-
-    #[inline]
-    fn report(misuse: Option<Misuse>) {
-        misuse.inspect(misuse::handle);
     }
 
     #[cfg(target_has_atomic = "ptr")]
@@ -203,7 +194,7 @@ impl Hooks for Guarded {
     unsafe fn read_lead(bytes: NonNull<u8>) -> Option<Layout> {
         // SAFETY: the caller's promise.
         let layout = unsafe { lead::read(bytes) };
-        layout.inspect_err(misuse::handle).ok()
+        layout.map_err(misuse::handle).ok()
     }
 
     fn guard_bytes(&self) -> usize {

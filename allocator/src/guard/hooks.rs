@@ -2,9 +2,10 @@
 #![allow(unused_variables, reason = "the defaults ignore what they are told")]
 #![allow(dead_code, reason = "a build uses only what its checks need")]
 
-use core::convert::Infallible;
 use core::fmt::Display;
 
+use super::HARDENED;
+use super::misuse::{self, Misuse, MisuseKind};
 use crate::base::*;
 
 /// A chunk, as the checks read it. Any address may be asked about.
@@ -25,6 +26,9 @@ pub(crate) unsafe trait Ground: Copy {
     /// Whether the edge bit of `addr` is set.
     fn has_edge(self, addr: usize) -> bool;
 
+    /// Whether a live block starts at `addr`, if the build has marks.
+    fn is_marked(self, addr: usize) -> bool;
+
     /// The first edge at or above the boundary `from`.
     fn next_edge(self, from: usize) -> Option<usize>;
 
@@ -35,7 +39,7 @@ pub(crate) unsafe trait Ground: Copy {
 /// One heap's checks.
 pub(crate) trait Hooks: Sized {
     /// A misuse.
-    type Finding: Copy;
+    type Finding: Copy + Into<Misuse>;
     /// What a block remembers of the alignment that it came back with. The default is "not known".
     type Alignment: Copy + Default;
     /// Proof that a block is live and whole, until its heap is unlocked.
@@ -78,9 +82,15 @@ pub(crate) trait Hooks: Sized {
         alignment: Self::Alignment,
     ) -> Option<Self::Pass>;
 
-    /// A block is said to lie at `addr`, where the heap has no chunk.
-    fn stray(addr: usize) -> Option<Self::Finding> {
+    /// A misuse of that `kind`, if there are checks.
+    fn finding(kind: MisuseKind, address: usize) -> Option<Self::Finding> {
         None
+    }
+
+    /// A block is said to lie at `addr`, where the heap has no chunk.
+    #[inline(always)]
+    fn stray(addr: usize) -> Option<Self::Finding> {
+        Self::finding(MisuseKind::ForeignPointer, addr)
     }
 
     /// A block has been given a new `size`, or its old one again.
@@ -103,19 +113,29 @@ pub(crate) trait Hooks: Sized {
     }
 
     /// Runs `vet`, which gives the address of any damage, if links in free memory are not trusted.
+    #[inline(always)]
     fn vet_links(vet: impl FnOnce() -> Result<(), usize>) -> Result<(), Self::Finding> {
-        Ok(())
+        let damage = if HARDENED { vet().err() } else { None };
+        (damage.and_then(|at| Self::finding(MisuseKind::BrokenFreeList, at))).map_or(Ok(()), Err)
     }
 
     /// Keeps `finding`, unless an earlier one is yet to be reported.
     fn note(&mut self, finding: Self::Finding) {}
+
+    /// Notes damage at `address`, in a cache or a list that knows no heap. The next to look reports it.
+    fn alarm(address: usize) {}
 
     fn take_note(&mut self) -> Option<Self::Finding> {
         None
     }
 
     /// Calls the program's handler, if there is a finding. No lock may be held.
-    fn report(finding: Option<Self::Finding>) {}
+    #[inline(always)]
+    fn report(finding: Option<Self::Finding>) {
+        if let Some(finding) = finding {
+            misuse::handle(finding);
+        }
+    }
 
     /// Offers the name of the `owner` of the tagged block at `addr` while `resize` runs, which is to
     /// resize it to the size that it has. Returns whether the offer was made and no heap took it.
@@ -130,7 +150,13 @@ pub(crate) trait Hooks: Sized {
         request()
     }
 
-    /// The layout that a lead ends in, as its size and its alignment. `None` if a misuse was reported.
+    /// The two words that a lead ends in, before `bytes`.
+    #[inline]
+    fn lead(bytes: usize, layout: Layout) -> [usize; 2] {
+        [layout.size(), layout.align()]
+    }
+
+    /// The layout that those stand for. `None` if a misuse was reported.
     ///
     /// # Safety
     /// `bytes` must follow such a lead. The checks need only that the words before it can be read.
@@ -158,8 +184,18 @@ pub(crate) trait Hooks: Sized {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Plain;
 
+impl From<Nothing> for Misuse {
+    fn from(nothing: Nothing) -> Self {
+        match nothing {}
+    }
+}
+
+/// What no checks find.
+#[derive(Clone, Copy)]
+pub(crate) enum Nothing {}
+
 impl Hooks for Plain {
-    type Finding = Infallible;
+    type Finding = Nothing;
     type Alignment = Plain;
     type Pass = Plain;
 

@@ -3,10 +3,14 @@
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
+use super::CHECKED;
 use super::owner::OwnerName;
 use crate::base::*;
 
 /// What was done to the heap.
+///
+/// The first four kinds are found by the call that is given the pointer. `hardened` finds the first three
+/// and the last two; the rest need `checked`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MisuseKind {
@@ -18,14 +22,19 @@ pub enum MisuseKind {
     InteriorPointer,
     /// The size or the alignment is not the block's own.
     WrongLayout,
-    /// Bytes past the end of a block were changed.
+    /// Bytes past the end of a block were changed. It is found when the block is freed or reallocated.
     WritePastEnd,
-    /// Bytes just before a block were changed, and not from the block below it.
+    /// Bytes just before a block were changed, and not from the block below it. It is found likewise.
     WriteBeforeStart,
-    /// A block was changed after it was freed.
+    /// A block was changed after it was freed. It is found when the block leaves quarantine, or sooner:
+    /// each request reads the start of the block freed last, and a piece of the others in turn.
     WriteAfterFree,
-    /// The links or the length that free memory holds were changed.
+    /// The links or the length that free memory holds, or a cache or a slab, were changed. It is found
+    /// before they are used.
     BrokenFreeList,
+    /// C's pointer does not follow a length that `malloc` wrote: it was freed, is not a block's, or the
+    /// length was changed. `checked` says which.
+    UnknownBlock,
 }
 
 /// One misuse of a heap, as its [handler](set_misuse_handler) gets it.
@@ -73,6 +82,7 @@ impl fmt::Display for MisuseKind {
             Self::WriteBeforeStart => "write before the start",
             Self::WriteAfterFree => "write after free",
             Self::BrokenFreeList => "broken free list",
+            Self::UnknownBlock => "free of an unknown block",
         })
     }
 }
@@ -98,13 +108,15 @@ impl fmt::Display for Misuse {
 
 impl core::error::Error for Misuse {}
 
-/// Called with each misuse, and with no lock of the heap's held. It may use the heap.
+/// Called with each misuse, and with no lock of the heap's held. It may use the heap. Without the feature
+/// `checked`, a panic in it aborts the program.
 pub type MisuseHandler = fn(&Misuse);
 
 /// A [`MisuseHandler`], or null.
 static HANDLER: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
 
-/// Sets what every heap calls when it finds a misuse. With `None`, the default, it panics.
+/// Sets what every heap calls when it finds a misuse. With `None`, the default, that is
+/// [`abort_on_misuse`], or under the feature `checked` a panic that can unwind.
 ///
 /// If the handler returns, the heap goes on. A block that was misused stays as it is, and a broken
 /// list of free runs has been rebuilt.
@@ -113,11 +125,39 @@ pub fn set_misuse_handler(handler: Option<MisuseHandler>) {
     HANDLER.store(handler, Release);
 }
 
+/// A [`MisuseHandler`] that panics with the misuse, and aborts the program in place of unwinding. Rust
+/// does not allow a `#[global_allocator]` to unwind.
+///
+/// On a microcontroller the message has only the kind, as code that formats would take KiB of flash.
+pub fn abort_on_misuse(misuse: &Misuse) {
+    extern "C" fn abort(misuse: &Misuse) {
+        match misuse.kind {
+            _ if !COMPACT || CHECKED => panic!("heap misuse: {misuse}"),
+            MisuseKind::DoubleFree => panic!("heap misuse: double free"),
+            MisuseKind::BrokenFreeList => panic!("heap misuse: broken free list"),
+            _ => panic!("heap misuse: bad pointer"),
+        }
+    }
+    abort(misuse);
+}
+
 /// Calls the handler. No lock may be held.
 #[cold]
-pub(super) fn handle(misuse: &Misuse) {
-    let handler = HANDLER.load(Acquire);
-    assert!(!handler.is_null(), "heap misuse: {misuse}");
+#[inline(never)]
+pub(super) fn handle(misuse: impl Into<Misuse>) {
+    let (misuse, handler) = (&misuse.into(), HANDLER.load(Acquire));
+    assert!(!(CHECKED && handler.is_null()), "heap misuse: {misuse}");
+    if handler.is_null() {
+        return abort_on_misuse(misuse);
+    }
     // SAFETY: only `set_misuse_handler` stores a pointer that is not null, and it is a handler.
-    unsafe { mem::transmute::<*mut (), MisuseHandler>(handler)(misuse) }
+    let handler = unsafe { mem::transmute::<*mut (), MisuseHandler>(handler) };
+    if CHECKED {
+        return handler(misuse);
+    }
+    /// A build that ships must not unwind out of its allocator, so this ABI aborts.
+    extern "C" fn call(handler: &MisuseHandler, misuse: &Misuse) {
+        handler(misuse);
+    }
+    call(&handler, misuse);
 }

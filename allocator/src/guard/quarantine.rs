@@ -96,7 +96,7 @@ impl Quarantine {
             // New poison keeps one write from being reported twice.
             // SAFETY: `visit` gives only freed blocks.
             (sealed.vet_poison(from..to)).inspect_err(|_| unsafe { sealed.poison() })?;
-            Ok(match to < sealed.poisoned_len() {
+            Ok::<_, Misuse>(match to < sealed.poisoned_len() {
                 true => Some((block, to)),
                 false => next.map(|next| (next, 0)),
             })

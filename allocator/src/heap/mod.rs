@@ -7,7 +7,7 @@ pub(crate) mod report;
 
 pub(crate) use self::arena::{Access, Arena, Attempt, Decay, Effort, Purge, Second, reallocate};
 use crate::base::*;
-use crate::guard::{CHECKED, Guard, Hooks};
+use crate::guard::{Guard, HARDENED, Hooks, SEALED};
 use crate::memory::{self, Advice, Block, PurgePolicy, Region, Unwiped, with_size};
 use crate::platform::NoAdvice;
 
@@ -32,7 +32,7 @@ pub struct Heap<A: Advice = NoAdvice> {
     pub(crate) arena: Arena<A>,
 }
 
-const _: () = assert!(size_of::<Heap>() <= 112 || CHECKED);
+const _: () = assert!(size_of::<Heap>() <= 112 || HARDENED);
 
 /// A length of region that can serve `layout`, wherever it lies and whatever the heap holds.
 /// `None` if no region can be that long.
@@ -90,8 +90,19 @@ impl<A: Advice> Heap<A> {
     /// Ends a call: reports any misuse that it came across.
     #[inline(always)]
     fn finish(&mut self, result: Tried<Block>) -> Result<NonNull<u8>, AllocError> {
+        if let Ok(block) = &result {
+            self.arena.engine.mark(block.addr());
+        }
         Guard::report(self.arena.engine.take_finding());
         result.map(Block::into_raw)
+    }
+
+    /// Whether a live block starts at `block`, as far as the build can tell. It is then unmarked.
+    #[inline(always)]
+    fn admit(&mut self, block: NonNull<u8>) -> bool {
+        let unmarked = self.arena.engine.unmark(block.addr().get());
+        Guard::report(unmarked.err());
+        unmarked.is_ok()
     }
 
     /// Allocates a block. A size of zero gets a real block, which must be freed like any other.
@@ -132,8 +143,13 @@ impl<A: Advice> Heap<A> {
     /// the one that it was allocated with, or last reallocated to.
     #[inline]
     pub unsafe fn deallocate(&mut self, block: NonNull<u8>, layout: Layout) {
+        if !self.admit(block) {
+            return;
+        }
         // SAFETY: the caller's promise.
-        self.arena.free(unsafe { Block::from_raw(block, layout) });
+        let mut block = unsafe { Block::from_raw(block, layout) };
+        block.bury();
+        self.arena.free(block);
         Guard::report(self.arena.engine.take_finding());
     }
 
@@ -158,8 +174,12 @@ impl<A: Advice> Heap<A> {
             self.arena.count_failure();
             return Err(AllocError::NoRoom);
         };
+        if !self.admit(block) {
+            return Err(AllocError::NoRoom);
+        }
         // SAFETY: the caller's promise.
         let result = reallocate(&mut self.arena, unsafe { Block::from_raw(block, old) }, new);
+        (SEALED && result.is_err()).then(|| self.arena.engine.mark(block.addr().get()));
         self.finish(result)
     }
 

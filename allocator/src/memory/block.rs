@@ -1,7 +1,8 @@
 //! Owned blocks.
 
+use super::chunk::tombstone;
 use crate::base::*;
-use crate::guard::{Guard, Hooks};
+use crate::guard::{Guard, Hooks, SEALED, WIPES};
 
 /// Sole owner of a block of some heap. Dropping it leaks the block.
 ///
@@ -88,15 +89,40 @@ impl Block {
         }
     }
 
-    /// Copies as much of `from` as fits.
+    /// Zeroes its bytes from `offset` on, if the build wipes what is freed.
     #[inline(always)]
-    pub(crate) fn copy_from(&mut self, from: &Self) {
+    pub(crate) fn wipe_from(&mut self, offset: usize) {
+        if WIPES && offset < self.size {
+            // SAFETY: the bytes lie in the block, which is *Unique*.
+            unsafe { self.start.add(offset).write_bytes(0, self.size - offset) };
+        }
+    }
+
+    /// Leaves in it what a block holds that its user has done with.
+    #[inline(always)]
+    pub(crate) fn bury(&mut self) {
+        self.wipe_from(0);
+        self.leave_tombstone();
+    }
+
+    #[inline(always)]
+    pub(crate) fn leave_tombstone(&mut self) {
+        if SEALED {
+            // SAFETY: the block is *Unique*, and at least a granule long.
+            unsafe { self.start.cast().write(tombstone(self.addr())) };
+        }
+    }
+
+    /// Takes as much of the contents of `from` as fits, and buries that.
+    #[inline(always)]
+    pub(crate) fn take_from(&mut self, from: &mut Self) {
         let size = self.size.min(from.size);
         // Whole granules copy faster, but a fence would be in the last one.
         let spare = (GRANULE - 1) * usize::from(Guard::CACHES && !COMPACT);
         let len = (size + spare) & !spare;
         // SAFETY: both blocks are *Unique*, so they are apart, and by *Measured* they are this long.
-        unsafe { copy_bytes(from.start.as_ptr(), self.start.as_ptr(), len) }
+        unsafe { copy_bytes(from.start.as_ptr(), self.start.as_ptr(), len) };
+        from.bury();
     }
 }
 

@@ -37,6 +37,8 @@ pub(crate) use self::block::{Batch, Block, Unwiped, with_size};
 #[cfg(target_has_atomic = "ptr")]
 pub(crate) use self::cache::of_cpu::{Adopted, Orphans};
 pub(crate) use self::cache::{Cache, History, Shape, Stack};
+#[cfg(target_has_atomic = "ptr")]
+pub(crate) use self::chunk::Atlas;
 pub(crate) use self::engine::{Engine, Kind, Lost};
 pub use self::pages::{Advice, PurgePolicy};
 pub(crate) use self::pages::{Ledger, Sealed};

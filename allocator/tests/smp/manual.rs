@@ -72,6 +72,8 @@ fn a_lock_with_each_slot_lets_the_heap_take_idle_caches() {
             ))
         });
     }
-    assert!(runheap::CHECKED || heap.stats().largest_free_bytes < MIB / 64 * 63);
-    heap.allocate(Layout::new::<[u8; MIB / 64 * 63]>()).unwrap();
+    // The marks take up to a sixty-fourth.
+    const MOST: usize = MIB / 64 * if runheap::HARDENED { 62 } else { 63 };
+    assert!(runheap::CHECKED || heap.stats().largest_free_bytes < MOST);
+    heap.allocate(Layout::new::<[u8; MOST]>()).unwrap();
 }

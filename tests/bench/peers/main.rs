@@ -53,7 +53,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let asked_for_checks = arguments.extract_if(.., |flag| flag == "--checked").count() > 0;
-    if runheap::CHECKED != asked_for_checks {
+    if runheap::HARDENED != asked_for_checks {
         eprintln!(
             "error: runheap's feature `checked` and the flag --checked go together, so that its figures are never taken for the default ones"
         );

@@ -4,7 +4,7 @@ use core::mem::MaybeUninit;
 
 use super::masked::Masked;
 use crate::base::*;
-use crate::guard::CHECKED;
+use crate::guard::{CHECKED, Guard, Hooks, SEALED, WIPES};
 use crate::heap::Heap;
 use crate::memory::Region;
 use crate::memory::tlsf::{LaidOut, Search, Tlsf};
@@ -48,6 +48,11 @@ pub(super) trait Core: Send + Sized {
 
     fn size(&mut self) -> usize;
     fn used(&mut self) -> usize;
+
+    fn free(&mut self) -> usize {
+        self.size().saturating_sub(self.used())
+    }
+
     fn stats(&mut self) -> Stats;
     fn check(&mut self) -> Result<(), Corruption>;
 
@@ -85,7 +90,7 @@ impl Core for Tlsf {
     #[inline]
     unsafe fn dealloc(heap: &Masked<Self>, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
-        unsafe { resize(heap, block.addr(), charge(layout.size()), 0) };
+        unsafe { give_up(heap, block, charge(layout.size()), 0, 0) };
     }
 
     #[inline]
@@ -98,13 +103,15 @@ impl Core for Tlsf {
         // SAFETY: the caller's promise. Each length is whole granules, and a new block is apart from
         // the old one.
         unsafe {
-            if resize(heap, block.addr(), old, new) == new {
-                return block;
+            match give_up(heap, block, old, size, new) {
+                now if now == new => return block,
+                MISUSED if SEALED => return ptr::null_mut(),
+                _ => {}
             }
             let moved = request(heap, size, layout.align());
             if !moved.is_null() {
                 copy_granules(block, moved, old.min(new));
-                resize(heap, block.addr(), old, 0);
+                give_up(heap, block, old, 0, 0);
             }
             moved
         }
@@ -156,7 +163,37 @@ unsafe fn request(heap: &Masked<Tlsf>, size: usize, align: usize) -> *mut u8 {
 unsafe fn allocate(heap: &Masked<Tlsf>, len: usize, search: Search) -> *mut u8 {
     // SAFETY: the caller's promise.
     let block = heap.with(|heap| unsafe { heap.allocate(len, search) });
+    let block = block.unwrap_or(Ok(ptr::null_mut()));
+    Guard::report(block.err());
     block.unwrap_or(ptr::null_mut())
+}
+
+/// What [`resize`] gives once it has reported a misuse. A build that wipes gives it to a call that has
+/// interrupted another too, as that must leave its block as it is.
+const MISUSED: usize = usize::MAX;
+
+/// [`resize`], once any bytes past the first `kept` have been wiped, if the build does that.
+///
+/// # Safety
+/// As for [`Tlsf::resize`], and those bytes must be unused from now on.
+#[inline(always)]
+unsafe fn give_up(
+    heap: &Masked<Tlsf>,
+    block: *mut u8,
+    old: usize,
+    kept: usize,
+    new: usize,
+) -> usize {
+    // SAFETY: the caller's promise. To keep its length changes no block, and says whether there is one.
+    unsafe {
+        if WIPES && kept < old {
+            if resize(heap, block.addr(), old, old) == MISUSED {
+                return MISUSED;
+            }
+            ptr::with_exposed_provenance_mut::<u8>(block.addr() + kept).write_bytes(0, old - kept);
+        }
+        resize(heap, block.addr(), old, new)
+    }
 }
 
 /// # Safety
@@ -164,8 +201,10 @@ unsafe fn allocate(heap: &Masked<Tlsf>, len: usize, search: Search) -> *mut u8 {
 #[inline(never)]
 unsafe fn resize(heap: &Masked<Tlsf>, addr: usize, old: usize, new: usize) -> usize {
     // SAFETY: the caller's promise.
-    heap.with(|heap| unsafe { heap.resize(addr, old, new) })
-        .unwrap_or(old)
+    let charge = heap.with(|heap| unsafe { heap.resize(addr, old, new) });
+    let charge = charge.unwrap_or(Ok(if WIPES { MISUSED } else { old }));
+    Guard::report(charge.err());
+    charge.unwrap_or(MISUSED)
 }
 
 /// On a microcontroller, `memcpy` would set the stack that a `realloc` needs.
@@ -251,6 +290,10 @@ impl Core for Checked {
 
     fn used(&mut self) -> usize {
         self.heap().used()
+    }
+
+    fn free(&mut self) -> usize {
+        self.heap().free()
     }
 
     fn stats(&mut self) -> Stats {

@@ -165,7 +165,7 @@ impl FirmwareHeap {
 
     /// Bytes in all regions, less [`used`](Self::used).
     pub fn free(&self) -> usize {
-        self.insist(|heap| Core::size(heap).saturating_sub(Core::used(heap)))
+        self.insist(Core::free)
     }
 
     /// The statistics, which are exact. Their time grows only with the number of regions.

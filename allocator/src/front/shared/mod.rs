@@ -12,7 +12,7 @@ pub(super) use self::long::{
 pub(super) use self::pressure::make_room;
 pub(super) use self::source::release_empty_chunks;
 use crate::base::*;
-use crate::guard::{CHECKED, Finding, Guard, Hooks, STEPWISE};
+use crate::guard::{Finding, Guard, HARDENED, Hooks, SEALED, STEPWISE};
 use crate::heap::report::View;
 use crate::heap::{Arena, Attempt, Decay, Effort, Purge};
 use crate::memory::purgeable::{Owner, Unpinned};
@@ -118,6 +118,32 @@ pub(crate) unsafe trait Shared: Sized {
     fn allocate_zeroed(&self, layout: Layout) -> Tried<Block>;
 
     fn free_block(&self, block: Block);
+
+    /// Marks the block at `addr`, which is going to its user.
+    fn mark(&self, addr: usize);
+
+    /// A chunk has left an arena, and is about to go to the source.
+    fn forget_chunks(&self) {}
+}
+
+/// The pointer of a block that is going to its user.
+#[inline(always)]
+pub(super) fn hand_out(heap: &impl Shared, block: Block) -> NonNull<u8> {
+    SEALED.then(|| heap.mark(block.addr()));
+    block.into_raw()
+}
+
+/// The same, as `GlobalAlloc` gives it.
+#[inline(always)]
+pub(super) fn or_null(heap: &impl Shared, result: Tried<Block>) -> *mut u8 {
+    result.map_or(ptr::null_mut(), |block| hand_out(heap, block).as_ptr())
+}
+
+/// The same for what has come of resizing the block at `old`, which is its user's again if that failed.
+#[inline(always)]
+pub(super) fn resized(heap: &impl Shared, old: *mut u8, result: Tried<Block>) -> *mut u8 {
+    (SEALED && result.is_err()).then(|| heap.mark(old.addr()));
+    or_null(heap, result)
 }
 
 /// A shared heap of any type.
@@ -155,7 +181,8 @@ unsafe impl<H: Shared + Sync> Owner for H {
         Shared::allocate_zeroed(self, layout)
     }
 
-    fn free(&self, block: Block) {
+    fn free(&self, mut block: Block) {
+        block.wipe_from(0);
         self.free_block(block);
     }
 }
@@ -192,7 +219,7 @@ impl Chores {
 
 /// Reports a misuse that any arena has come across, after a call that may have been in them all.
 pub(super) fn report_findings(heap: &impl Shared) {
-    if CHECKED {
+    if HARDENED {
         Guard::report(heap.find_in_arenas(|arena| arena.engine.take_finding()));
     }
 }
@@ -270,8 +297,9 @@ pub(super) fn decay(heap: &impl Shared) -> usize {
 pub(super) fn evict(heap: &impl Shared, bytes: usize) -> usize {
     let mut taken = 0;
     while taken < bytes
-        && let Some((block, len)) = heap.with_state(|state| state.unpinned.take_oldest())
+        && let Some((mut block, len)) = heap.with_state(|state| state.unpinned.take_oldest())
     {
+        block.wipe_from(0);
         heap.free_block(block);
         taken += len;
     }

@@ -3,6 +3,7 @@
 use super::callouts::{Callee, call_out};
 use super::{Shared, persist, with_owner};
 use crate::base::*;
+use crate::guard::SEALED;
 use crate::heap::{Arena, Attempt, Effort, region_size_for};
 use crate::memory::{Block, Order, Region, Spare, Unwiped, is_huge, with_size};
 use crate::platform::{ChunkSource, Grant};
@@ -53,6 +54,14 @@ pub(super) fn grow<H: Shared, T: From<Unwiped>>(
         let grant = source.grow(min_len, wanted_len);
         // SAFETY: this heap's source has just granted it.
         let region = grant.map(|grant| unsafe { Region::granted(grant, source.takes_back()) });
+        // CPUs use a chunk's marks with no lock, so it can't slide.
+        let region = region.map(|it| {
+            if SEALED && H::ARENAS > 1 {
+                it.apart()
+            } else {
+                it
+            }
+        });
         let is_own = is_own && grant.is_some_and(|it| it.bytes.len() / 2 < min_len);
         // The request is met under the same lock, so nobody else can take the room first. The
         // reserve comes before it, since it may spend what is left on a slab or a cache.
@@ -102,6 +111,7 @@ pub(super) fn remap<H: Shared>(heap: &H, block: &mut Block, new: Layout) -> Opti
     enter(heap, |source| {
         let disown = |index| Some((index, heap.with_arena(index, |it| it.disown(block))?));
         let (owner, chunk) = (0..H::ARENAS).find_map(disown)?;
+        heap.forget_chunks();
         // SAFETY: the chunk is a whole grant, and its block is not in use. No page of it is idle.
         let resized = rooms.into_iter().find_map(|room| unsafe {
             source.resize(chunk, len_with(room).filter(|&len| len <= LONGEST_WISH)?)
@@ -141,6 +151,7 @@ pub(crate) fn release_empty_chunks(heap: &impl Shared, spare: Spare) -> usize {
         let mut bytes = 0;
         let take = |arena: &mut Arena<_>, spare| arena.engine.take_empty_chunk(spare);
         while let Some((chunk, held)) = find_beyond(heap, spare, take) {
+            heap.forget_chunks();
             // SAFETY: the heap has given up the chunk, which is all that this source granted there.
             unsafe { source.release(chunk) };
             bytes += held;

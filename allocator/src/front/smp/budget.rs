@@ -147,7 +147,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Cpu<'_, C, A, S> {
     fn set_depth(&mut self, class: SizeClass, depth: usize, index: u8) -> Option<()> {
         let stack = self.local.cache.stack(class)?;
         let cost = stack.cost_at(depth) - stack.cost_at(stack.depth());
-        let len = (depth + 2) * WORD;
+        let len = Stack::len_at(depth);
         let layout = Layout::from_size_align(len, len.min(CACHE_LINE)).ok()?;
         let slots = self.buy(layout, cost, index)?;
         let old = (self.local.cache.stack(class)?).set_depth(depth, |_| Some(slots));

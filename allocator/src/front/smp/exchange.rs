@@ -202,8 +202,14 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Cpu<'_, C, A, S> {
     }
 
     pub(super) fn free_deferred(&mut self) {
-        for block in self.way.heap.deferred.take() {
-            self.with_owner(block.addr(), |arena| arena.free(block));
+        for mut block in self.way.heap.deferred.take() {
+            let (heap, addr) = (self.way.heap, block.addr());
+            self.with_owner(addr, |arena| {
+                // It is still marked if its heap was locked when it was put aside.
+                heap.chart(arena, addr, false);
+                block.leave_tombstone();
+                arena.free(block);
+            });
         }
     }
 

@@ -9,7 +9,7 @@
 //!
 //! This file is the public face and the fast path. `requests` is the slow path, `exchange` moves
 //! blocks between the caches and the shared heaps, `budget` sizes the caches and takes them back,
-//! `totals` sums the shared heaps, and `survey` looks at everything.
+//! `marks` knows which blocks are live, `totals` sums the shared heaps, and `survey` looks at everything.
 //!
 //! # Invariants
 //! - **Masked**: a lock is taken only inside `Cpus::with_slot`, and no other while a shared
@@ -23,6 +23,7 @@ mod freeze;
 mod local;
 #[cfg(all(test, loom))]
 mod loom;
+mod marks;
 mod requests;
 mod survey;
 mod totals;
@@ -31,13 +32,13 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use self::local::{Local, Status};
 use self::totals::{Posted, Totals};
-use super::methods::{or_null, shared_methods, view_methods};
-use super::shared::{self, Shared, State};
+use super::methods::{shared_methods, view_methods};
+use super::shared::{self, Shared, State, or_null};
 use crate::base::*;
 use crate::guard::{Guard, Hooks};
 use crate::heap::{Arena, reallocate, report};
 use crate::memory::deferred::Deferred;
-use crate::memory::{Adopted, Advice, Block, Orphans, Region, Spare, with_size};
+use crate::memory::{Adopted, Advice, Atlas, Block, Orphans, Region, Spare, with_size};
 use crate::platform::{AtomicUsize, Cpus, Lock, NoAdvice, NoSource, Source};
 
 /// The number of shared heaps.
@@ -88,6 +89,7 @@ pub struct SmpHeap<C, A: Advice = NoAdvice, S = NoSource> {
     deferred: Deferred,
     orphans: Orphans,
     totals: Totals,
+    atlas: Atlas,
     common: Lock<Common>,
     shards: [Lock<Shard<A>>; SHARDS],
 }
@@ -153,6 +155,7 @@ impl<C: Cpus, A: Advice + Send + Copy, S: Source + Sync> SmpHeap<C, A, S> {
             deferred: Deferred::new(),
             orphans: Orphans::new(),
             totals: Totals::new(),
+            atlas: Atlas::new(),
             common: Lock::new(Common {
                 state: State::new(),
                 seats: [0; SHARDS],
@@ -248,7 +251,11 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
         self.cpus.with_slot(|_| {
             let mut error = AllocError::NoRoom;
             for shard in &self.shards {
-                match shard.try_with(|shard| shard.take_resident(layout, &self.totals)) {
+                let take = |shard: &mut Shard<A>| {
+                    let block = shard.take_resident(layout, &self.totals);
+                    block.inspect(|block| _ = self.chart(&shard.arena, block.addr(), true))
+                };
+                match shard.try_with(take) {
                     Some(Some(block)) => return Ok(block.into_raw()),
                     Some(None) => {}
                     None => error = AllocError::Busy,
@@ -264,8 +271,12 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// # Safety
     /// As for `GlobalAlloc::dealloc`.
     pub unsafe fn deallocate_nowait(&self, block: NonNull<u8>, layout: Layout) {
+        if !self.admit(block.addr().get(), false) {
+            return;
+        }
         // SAFETY: the caller's promise, and *Rounded*.
-        let block = unsafe { Block::from_raw(block, rounded(layout)) };
+        let mut block = unsafe { Block::from_raw(block, rounded(layout)) };
+        block.wipe_from(0);
         let (addr, mut block, mut finding, mut was_busy) = (block.addr(), Some(block), None, false);
         // A guarded block is vetted and freed now, unless its heap may be one that is locked. Then
         // it has to be taken on trust until it is really freed.
@@ -343,34 +354,41 @@ unsafe impl<C: Cpus, A: Advice + Send, S: Source + Sync> GlobalAlloc for SmpHeap
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         match self.allocate_cached(layout) {
-            Some(block) => block.into_raw().as_ptr(),
+            Some(block) => shared::hand_out(self, block).as_ptr(),
             None => self.alloc_slow(layout),
         }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        or_null(Shared::allocate_zeroed(self, layout))
+        or_null(self, Shared::allocate_zeroed(self, layout))
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if !self.admit(block.addr(), true) {
+            return;
+        }
         // SAFETY: the caller's promise. The cache takes only small blocks, which are not rounded.
         // Any other comes back unused, and is made anew.
         unsafe {
-            let block = Block::from_raw(NonNull::new_unchecked(block), layout);
+            let mut block = Block::from_raw(NonNull::new_unchecked(block), layout);
+            block.bury();
             let kept = self.free_cached(block);
             kept.unwrap_or_else(|block| self.dealloc_slow(block.into_raw(), layout));
         }
     }
 
     #[inline(never)]
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        let Some(new) = with_size(layout, new_size) else {
+    unsafe fn realloc(&self, given: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        let Some(new) = with_size(layout, new_size).filter(|_| self.admit(given.addr(), true))
+        else {
             return ptr::null_mut();
         };
         // SAFETY: the caller's promise, and *Rounded*.
-        let block = unsafe { Block::from_raw(NonNull::new_unchecked(block), rounded(layout)) };
-        or_null(reallocate(self, block, rounded(new)))
+        let mut block = unsafe { Block::from_raw(NonNull::new_unchecked(given), rounded(layout)) };
+        // What it loses within its class is beyond the sight of `reallocate`.
+        (new_size < layout.size()).then(|| block.wipe_from(new_size));
+        shared::resized(self, given, reallocate(self, block, rounded(new)))
     }
 }

@@ -6,8 +6,7 @@ use super::exchange::{Cpu, Way};
 use super::local::Local;
 use super::{SHARDS, SmpHeap, rounded};
 use crate::base::*;
-use crate::front::methods::or_null;
-use crate::front::shared::{self, Chores, Reach, Shared, State, is_long};
+use crate::front::shared::{self, Chores, Reach, Shared, State, is_long, or_null};
 use crate::guard::{Guard, Hooks};
 use crate::heap::{Access, Arena, Attempt, Effort};
 use crate::memory::{Advice, Block, Order, Spare, Unwiped};
@@ -41,7 +40,7 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// [`allocate_slow`](Self::allocate_slow) in the form that `alloc` can jump to.
     #[inline(never)]
     pub(super) fn alloc_slow(&self, layout: Layout) -> *mut u8 {
-        or_null(self.allocate_slow(layout))
+        or_null(self, self.allocate_slow(layout))
     }
 
     #[inline]
@@ -145,8 +144,8 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> Access for &SmpHeap<C, A, S> {
     }
 
     #[inline(always)]
-    fn move_block(&mut self, from: Block, mut to: Block) -> Block {
-        to.copy_from(&from);
+    fn move_block(&mut self, mut from: Block, mut to: Block) -> Block {
+        to.take_from(&mut from);
         self.free_block(from);
         to
     }
@@ -229,5 +228,14 @@ unsafe impl<C: Cpus, A: Advice + Send, S: Source + Sync> Shared for SmpHeap<C, A
     fn free_block(&self, block: Block) {
         let kept = self.free_cached(block);
         kept.unwrap_or_else(|block| self.free_slow(block));
+    }
+
+    #[inline(always)]
+    fn mark(&self, addr: usize) {
+        self.set_mark(addr, true, true);
+    }
+
+    fn forget_chunks(&self) {
+        self.atlas.end_epoch();
     }
 }

@@ -8,6 +8,7 @@ use super::local::Local;
 use super::{Shard, SmpHeap, is_rounded};
 use crate::base::*;
 use crate::front::shared::Shared;
+use crate::guard::CHECKED;
 use crate::heap::report;
 use crate::memory::Advice;
 use crate::platform::{Cpus, Lock, Source};
@@ -81,7 +82,14 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// Bytes in all regions, less [`used`](Self::used). It asks every CPU too.
     pub fn free(&self) -> usize {
         let stats = self.stats();
-        stats.total_bytes.saturating_sub(stats.live_bytes)
+        let guards_of = |shard: &mut Shard<A>| shard.arena.engine.guard_bytes();
+        let shards = self.shards.iter().filter(|_| CHECKED);
+        let guards = (self.cpus).with_slot(|_| {
+            shards
+                .map(|it| it.with(&self.cpus, guards_of))
+                .sum::<usize>()
+        });
+        stats.total_bytes.saturating_sub(stats.live_bytes + guards)
     }
 
     /// Audits every shared heap, and the cache of each CPU that [`Cpus::on_each_cpu`] reaches. The

@@ -58,9 +58,9 @@ impl<A: Advice> Arena<A> {
         if live <= self.counters.peak { live } else { 0 }
     }
 
-    /// Bytes in all regions, less those that are [`used`](Self::used).
+    /// Bytes in all regions, less those that are [`used`](Self::used) and any guards of those.
     pub(crate) fn unused(&self) -> usize {
-        self.engine.size().saturating_sub(self.used())
+        (self.engine.size()).saturating_sub(self.used() + self.engine.guard_bytes())
     }
 
     #[inline(always)]

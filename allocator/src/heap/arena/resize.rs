@@ -56,6 +56,8 @@ pub(crate) trait Access {
 /// Only the fast path is in line, so that the block stays in registers there.
 #[inline(always)]
 pub(crate) fn reallocate(mut via: impl Access, mut block: Block, new: Layout) -> Tried<Block> {
+    // To shrink never fails, so the bytes that it loses are done with.
+    block.wipe_from(new.size());
     if block.absorbs(new) {
         return Ok(block);
     }
@@ -213,8 +215,8 @@ impl<A: Advice> Access for &mut Arena<A> {
 
     #[cfg_attr(target_pointer_width = "64", inline(always))]
     #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
-    fn move_block(&mut self, from: Block, mut to: Block) -> Block {
-        to.copy_from(&from);
+    fn move_block(&mut self, mut from: Block, mut to: Block) -> Block {
+        to.take_from(&mut from);
         self.free(from);
         to
     }

@@ -69,7 +69,7 @@ unsafe fn wrap(
     // SAFETY: the block is longer than its alignment, which is enough to hold and align two words.
     unsafe {
         let bytes = block.add(layout.align());
-        (bytes.cast::<[usize; 2]>().sub(1)).write([layout.size(), layout.align()]);
+        (bytes.cast::<[usize; 2]>().sub(1)).write(Guard::lead(bytes.addr().get(), layout));
         bytes.as_ptr().cast()
     }
 }

@@ -16,16 +16,19 @@
 //! - **Stacked**: each stack's slots follow a null. Those below `top` hold blocks that nothing else
 //!   uses, each as long as the class.
 
+mod ends;
 #[cfg(target_has_atomic = "ptr")]
 pub(crate) mod of_cpu;
 mod shape;
 mod stack;
 
+use self::ends::{Ends, NO_SLOTS, SCALE};
 pub(crate) use self::shape::Shape;
 pub(crate) use self::stack::Stack;
 use self::stack::Tail;
 use super::block::Block;
 use crate::base::*;
+use crate::guard::{Guard, Hooks, SEALED, seal};
 
 type Slot = Option<NonNull<u8>>;
 
@@ -36,6 +39,8 @@ struct Header {
     /// The shape's own, or none once the cache is closed.
     longest_exact: usize,
     shape: Shape,
+    /// Of each of those two.
+    seals: [[usize; 2]; SEALED as usize],
 }
 
 /// What a heap remembers of how its cache has fared. It is here so that a tiny heap needs no room.
@@ -76,24 +81,14 @@ impl History {
     }
 }
 
-#[repr(C)]
-struct Ends {
-    top: *mut Slot,
-    end: *mut Slot,
-}
-
-impl Ends {
-    /// A loose stack that is both empty and full, so that its null and its tail are never written.
-    const NO_SLOTS: Self = {
-        static NULL_AND_TAIL: [usize; 2] = [0; 2];
-        let end = NULL_AND_TAIL.as_ptr().wrapping_add(1).cast_mut().cast();
-        Self { top: end, end }
-    };
-}
-
 impl Header {
+    const fn seals(longest_exact: usize, shape: Shape) -> [[usize; 2]; SEALED as usize] {
+        [[seal(longest_exact, 0), seal(shape.digest(), 0)]; SEALED as usize]
+    }
+
     const fn new(shape: Shape) -> Self {
         Self {
+            seals: Self::seals(shape.longest_exact, shape),
             longest_exact: shape.longest_exact,
             shape,
             history: History {
@@ -112,8 +107,8 @@ impl Header {
 /// The table of a cache that serves no class. It is never written.
 static NO_TABLE: Header = Header::new(Shape::NONE);
 
-const _: () = assert!(size_of::<Ends>() == GRANULE && size_of::<Tail>() <= WORD);
-const _: () = assert!(size_of::<History>() >= size_of::<Link>());
+const _: () = assert!(size_of::<Tail>() <= WORD);
+const _: () = assert!(size_of::<History>() >= size_of::<Link>() + WORD);
 
 /// Sole owner of a table of stacks. It points past the header, which saves the fast path an addition.
 pub(crate) struct Cache(NonNull<Ends>);
@@ -131,7 +126,7 @@ impl Cache {
     fn len_for(shape: Shape) -> usize {
         let fixed = shape.classes().filter(|_| COMPACT);
         let slots: usize = fixed.map(|class| shape.depth(class) + 1).sum();
-        charge(size_of::<Header>() + shape.class_count() * GRANULE + slots * WORD)
+        charge(size_of::<Header>() + SCALE * (shape.class_count() * GRANULE + slots * WORD))
     }
 
     /// An empty cache, in the block that `allocate` gives for the layout that it is given.
@@ -150,14 +145,13 @@ impl Cache {
             cache.header_ptr().write(Header::new(shape));
             let mut slot = cache.0.as_ptr().add(shape.class_count()).cast::<Slot>();
             for (at, class) in shape.classes().enumerate() {
-                let mut ends = Ends::NO_SLOTS;
+                let (mut first, mut depth) = (NO_SLOTS, 0);
                 if COMPACT {
                     slot.write(None);
-                    let top = slot.add(1);
-                    slot = top.add(shape.depth(class));
-                    ends = Ends { top, end: slot };
+                    (first, depth) = (slot.add(1), shape.depth(class));
+                    slot = slot.add(SCALE * (1 + depth));
                 }
-                cache.0.add(at).write(ends);
+                Ends::write(cache.0.as_ptr().add(at), first, 0, depth);
             }
             Some(cache)
         }
@@ -169,10 +163,21 @@ impl Cache {
         unsafe { self.0.cast::<Header>().sub(1) }
     }
 
-    #[inline]
-    fn header(&self) -> &Header {
+    #[inline(always)]
+    fn unvetted_header(&self) -> &Header {
         // SAFETY: it is `NO_TABLE`, or `new` wrote it; nothing writes it while it is borrowed.
         unsafe { self.header_ptr().as_ref() }
+    }
+
+    /// A table whose header is damaged counts as none, and so leaks once another takes its place.
+    #[inline]
+    fn header(&self) -> &Header {
+        let header = self.unvetted_header();
+        if SEALED && header.seals != Header::seals(header.longest_exact, header.shape) {
+            Guard::alarm(self.header_ptr().addr().get());
+            return &NO_TABLE;
+        }
+        header
     }
 
     #[inline]
@@ -210,7 +215,7 @@ impl Cache {
     /// in steps.
     pub(crate) fn close(&mut self) {
         if let Some(header) = self.header_mut() {
-            header.longest_exact = 0;
+            (header.longest_exact, header.seals) = (0, Header::seals(0, header.shape));
         }
     }
 
@@ -222,7 +227,13 @@ impl Cache {
     /// The exact class of any `size`, if the cache serves it.
     #[inline]
     pub(crate) fn exact_class(&self, size: usize) -> Option<SizeClass> {
-        Some(SizeClass::exact(size)).filter(|class| class.offset() < self.header().longest_exact)
+        let Header {
+            longest_exact,
+            seals,
+            ..
+        } = self.unvetted_header();
+        let is_whole = || seals.iter().all(|it| it[0] == seal(*longest_exact, 0));
+        Some(SizeClass::exact(size)).filter(|class| class.offset() < *longest_exact && is_whole())
     }
 
     /// The medium class of any `size`, if the cache serves it.
@@ -246,7 +257,7 @@ impl Cache {
             true => class.offset(),
             false => class.offset() - EXACT_MAX + self.shape().longest_exact,
         };
-        self.0.as_ptr().wrapping_byte_add(offset)
+        self.0.as_ptr().wrapping_byte_add(SCALE * offset)
     }
 
     /// The latest block of the exact class of `layout`, if there is one and it has the alignment.
@@ -268,7 +279,7 @@ impl Cache {
     /// The latest block of `class`, even if the cache is closed.
     #[inline]
     pub(crate) fn pop_any(&mut self, class: SizeClass) -> Option<Block> {
-        let (ends, _) = self.find(class)?;
+        let ends = self.ends_of(class)?;
         let len = if COMPACT {
             class.exact_len()
         } else {
@@ -284,15 +295,18 @@ impl Cache {
     unsafe fn pop(ends: *mut Ends, size: usize, align: usize) -> Option<Block> {
         // SAFETY: by *Stacked*, the slot below `top` is the stack's null, or a block of the class.
         unsafe {
-            let slot = (*ends).top.sub(1);
-            let start = slot.read()?;
+            let ends = &mut *ends;
+            if !ends.vet() || ends.is_known_empty() || !ends.vet_top(1) {
+                return None;
+            }
+            let start = ends.top.sub(1).read()?;
             if align > GRANULE {
                 cold();
                 if start.addr().get() & (align - 1) != 0 {
                     return None;
                 }
             }
-            (*ends).top = slot;
+            ends.move_top(-1);
             Some(Block::new(start, size))
         }
     }
@@ -347,36 +361,49 @@ impl Cache {
     unsafe fn push_to(ends: *mut Ends, block: Block) -> Result<(), Block> {
         // SAFETY: a `top` that is not `end` is a slot of the stack. The caller keeps *Stacked*.
         unsafe {
-            let top = (*ends).top;
-            if top == (*ends).end {
+            let ends = &mut *ends;
+            let top = ends.top;
+            if !ends.vet() || top == ends.end {
                 return Err(block);
             }
-            (*ends).top = top.add(1);
+            ends.move_top(1);
             top.write(Some(block.into_raw()));
+            ends.seal_top(1);
         }
         Ok(())
     }
 
-    /// The ends and the depth of the stack of `class`, if there is one.
+    /// The ends of the stack of `class`, if there is one.
     #[inline(always)]
-    fn find(&self, class: SizeClass) -> Option<(*mut Ends, usize)> {
+    fn ends_of(&self, class: SizeClass) -> Option<*mut Ends> {
         let (shape, ends) = (self.shape(), self.ends(class, class.is_exact()));
-        let at = (ends.addr() - self.0.addr().get()) / GRANULE;
+        let at = (ends.addr() - self.0.addr().get()) / size_of::<Ends>();
         let is_served = match class.is_exact() {
             true => class.offset() < shape.longest_exact,
             false => !COMPACT && at < shape.class_count(),
         };
-        let depth = is_served.then(|| match COMPACT {
-            true => shape.depth(class),
-            // SAFETY: the class has its ends, and loose slots are followed by their tail.
-            false => unsafe { (*(*ends).end.cast::<Tail>()).depth.into() },
-        })?;
-        Some((ends, depth))
+        is_served.then_some(ends)
+    }
+
+    /// The same, with its depth, unless it is damaged.
+    #[inline(always)]
+    fn find(&self, class: SizeClass) -> Option<(*mut Ends, usize)> {
+        let place = self.ends_of(class)?;
+        // SAFETY: the class has its ends.
+        let ends = Some(unsafe { &*place }).filter(|ends| ends.is_whole())?;
+        let depth = ends.depth().unwrap_or_else(|| match COMPACT {
+            true => self.shape().depth(class),
+            // SAFETY: loose slots are followed by their tail.
+            false => unsafe { (*ends.end.cast::<Tail>()).depth.into() },
+        });
+        Some((place, depth))
     }
 
     /// The stack of `class`, if there is one.
     #[inline(always)]
     pub(crate) fn stack(&mut self, class: SizeClass) -> Option<Stack<'_>> {
+        // SAFETY: the class has its ends, and the cache is borrowed.
+        SEALED.then(|| self.ends_of(class).map(|ends| unsafe { (*ends).vet() }));
         let (ends, depth) = self.find(class)?;
         Some(Stack {
             // SAFETY: the class has its ends, and the cache is borrowed for as long as the stack.
@@ -392,7 +419,7 @@ impl Cache {
         let (shape, mut cached, mut idle) = (self.shape(), 0, 0usize);
         for at in 0..shape.class_count() * usize::from(!COMPACT) {
             // SAFETY: the table has the ends of so many classes.
-            if unsafe { self.0.add(at).as_ref() }.end != Ends::NO_SLOTS.end
+            if unsafe { self.0.add(at).as_ref() }.end != NO_SLOTS
                 && let Some(mut stack) = self.stack(shape.class_at(at))
             {
                 cached += stack.len() * stack.class().len();
@@ -428,8 +455,7 @@ impl Cache {
                 let null = end.addr().wrapping_sub((depth + 1) * WORD);
                 end.is_aligned() && is_held(null..end.addr().wrapping_add(WORD))
             };
-            end == Ends::NO_SLOTS.end
-                || reaches(0) && self.find(class).is_some_and(|it| reaches(it.1))
+            end == NO_SLOTS || reaches(0) && self.find(class).is_some_and(|it| reaches(it.1))
         })
     }
 
@@ -461,7 +487,7 @@ impl Cache {
         // SAFETY: the class has its ends. The slots are read only once they are known to be the
         // stack's own.
         unsafe {
-            let Ends { top, end } = ends.read();
+            let Ends { top, end, .. } = *ends;
             let base = end.wrapping_sub(depth);
             let in_place = (base..=end).contains(&top);
             (in_place && top.is_aligned() && base.sub(1).read().is_none())

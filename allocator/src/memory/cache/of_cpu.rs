@@ -6,6 +6,11 @@ use crate::base::*;
 use crate::memory::deferred::{Deferred, Taken};
 
 impl Stack<'_> {
+    /// The bytes of the block for `depth` loose slots.
+    pub(crate) fn len_at(depth: usize) -> usize {
+        loose_len(depth)
+    }
+
     /// The bytes of its loose slots and of all that they can hold, if it had that `depth`.
     pub(crate) fn cost_at(&self, depth: usize) -> usize {
         loose_cost(self.class, depth)

@@ -64,6 +64,11 @@ impl Shape {
         }
     }
 
+    /// Its fields, in a word.
+    pub(super) const fn digest(self) -> usize {
+        self.longest_exact.rotate_left(8) ^ self.total.rotate_left(3) ^ self.medium_classes as usize
+    }
+
     /// The size of heap that the shape suits, until it has doubled.
     #[inline]
     pub(crate) fn made_for(self) -> usize {

@@ -2,7 +2,8 @@
 
 use core::mem::MaybeUninit;
 
-use super::{Ends, Slot};
+use super::Slot;
+use super::ends::{Ends, NO_SLOTS, SCALE};
 use crate::base::*;
 use crate::memory::block::{Batch, Block};
 
@@ -27,13 +28,13 @@ pub(crate) struct Stack<'a> {
     pub(super) class: SizeClass,
 }
 
-/// The bytes of a block that holds `depth` slots, their null and their tail.
+/// The bytes of a block that holds `depth` slots, their null, their tail and any shadows.
 #[inline]
 pub(super) const fn loose_len(depth: usize) -> usize {
     if depth == 0 {
         0
     } else {
-        charge((depth + 2) * WORD)
+        charge(SCALE * (depth + 2) * WORD)
     }
 }
 
@@ -61,6 +62,26 @@ impl Stack<'_> {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.depth - self.room()
+    }
+
+    /// Whether its top `count` blocks, which it has, may be used. If not, it now has no slots.
+    #[inline(always)]
+    fn vet_top(&mut self, count: usize) -> bool {
+        // SAFETY: the ends were whole when the stack was borrowed, and each caller names blocks.
+        let is_whole = unsafe { self.ends.vet_top(count) };
+        self.depth *= usize::from(is_whole);
+        is_whole
+    }
+
+    /// Takes in the `count` blocks that have been written above its top.
+    ///
+    /// # Safety
+    /// Each must be fit for the class by *Stacked*.
+    #[inline(always)]
+    unsafe fn raise_top(&mut self, count: usize) {
+        self.ends.move_top(count.cast_signed());
+        // SAFETY: the caller's promise.
+        unsafe { self.ends.seal_top(count) };
     }
 
     /// Half the stack's depth: how many blocks move under one lock, so that a run of pushes or of
@@ -109,13 +130,13 @@ impl Stack<'_> {
         allocate: impl FnOnce(Layout) -> Option<Block>,
     ) -> Option<Block> {
         let (len, old_len) = (self.len(), loose_len(self.depth));
-        (!COMPACT && (len..=Self::DEEPEST).contains(&depth)).then_some(())?;
+        (!COMPACT && (len..=Self::DEEPEST).contains(&depth) && self.vet_top(len)).then_some(())?;
         let null = self.ends.end.wrapping_sub(self.depth + 1);
         // SAFETY: a loose stack has a tail.
         let mut tail = unsafe { self.ends.end.cast::<Tail>().read() };
         tail.depth = depth as u16;
-        *self.ends = match depth {
-            0 => Ends::NO_SLOTS,
+        let first = match depth {
+            0 => NO_SLOTS,
             _ => {
                 let layout = Layout::from_size_align(loose_len(depth), 1).ok()?;
                 let block = allocate(layout).filter(|block| block.size() == layout.size())?;
@@ -126,10 +147,14 @@ impl Stack<'_> {
                     ptr::copy_nonoverlapping(null, new, 1 + len);
                     new.add(1 + depth).cast::<Tail>().write(tail);
                 }
-                let (top, end) = (new.wrapping_add(1 + len), new.wrapping_add(1 + depth));
-                Ends { top, end }
+                new.wrapping_add(1)
             }
         };
+        // SAFETY: the ends are borrowed, and the new slots begin with the old ones' blocks.
+        unsafe {
+            Ends::write(self.ends, first, 0, depth);
+            self.raise_top(len);
+        }
         self.depth = depth;
         let old = NonNull::new(null.cast()).filter(|_| old_len > 0)?;
         // SAFETY: an earlier call was given this block, and nothing points into it now.
@@ -149,12 +174,15 @@ impl Stack<'_> {
     #[inline]
     pub(super) fn take(&mut self, layout: Layout) -> Option<NonNull<u8>> {
         let (depth, top) = (self.len().min(ALIGNED_DEPTH), self.ends.top);
+        self.vet_top(depth).then_some(())?;
         // SAFETY: by *Stacked*, the slots below `top` hold blocks.
         let latest = unsafe { slice::from_raw_parts_mut(top.sub(depth).cast(), depth) };
         let last: NonNull<u8> = *latest.last()?;
         let is_aligned = |start: &&mut NonNull<u8>| start.addr().get() & (layout.align() - 1) == 0;
         let start = mem::replace(latest.iter_mut().rfind(is_aligned)?, last);
-        self.ends.top = top.wrapping_sub(1);
+        self.ends.move_top(-1);
+        // SAFETY: so many slots are still in use, and one of them may have changed.
+        unsafe { self.ends.seal_top(depth - 1) };
         Some(start)
     }
 
@@ -171,7 +199,7 @@ impl Stack<'_> {
         let (top, count) = (self.ends.top, count.min(self.room()));
         // SAFETY: the slots from `top` to `end` are the stack's, and the caller fills those that
         // `top` then passes.
-        self.ends.top = unsafe { top.add(supply(slice::from_raw_parts_mut(top.cast(), count))) };
+        unsafe { self.raise_top(supply(slice::from_raw_parts_mut(top.cast(), count))) };
     }
 
     /// Keeps all of `batch` if its blocks have this length and there is room. Otherwise it comes back.
@@ -183,8 +211,10 @@ impl Stack<'_> {
             return Err(batch);
         }
         // SAFETY: the slots from `top` are the stack's, and the batch owns blocks of its length.
-        unsafe { ptr::copy_nonoverlapping(batch.starts.as_ptr(), top.cast(), count) };
-        self.ends.top = top.wrapping_add(count);
+        unsafe {
+            ptr::copy_nonoverlapping(batch.starts.as_ptr(), top.cast(), count);
+            self.raise_top(count);
+        }
         Ok(())
     }
 
@@ -193,14 +223,16 @@ impl Stack<'_> {
         let (class, is_fit) = (self.class, block.len() == self.class.len());
         let starts = &mut [block.into_raw()];
         let is_kept = is_fit && self.push_all(Batch { starts, class }).is_ok();
-        debug_assert!(is_kept);
+        // A stack that has just been given up has no room.
+        debug_assert!(is_kept || self.depth == 0);
     }
 
     /// Takes out up to `count` of the latest blocks.
     #[inline]
     pub(crate) fn drain(&mut self, count: usize) -> Batch<'_> {
         let (count, class) = (count.min(self.len()), self.class);
-        self.ends.top = self.ends.top.wrapping_sub(count);
+        let count = if self.vet_top(count) { count } else { 0 };
+        self.ends.move_top(-count.cast_signed());
         // SAFETY: by *Stacked*, these slots hold blocks. The stack is borrowed for as long as they.
         let starts = unsafe { slice::from_raw_parts_mut(self.ends.top.cast(), count) };
         Batch { starts, class }

@@ -11,7 +11,7 @@
 //!
 //! There is an *edge bit* for each boundary between granules. Free runs never touch, so one bit
 //! is enough to say "a free run begins or ends here", and to allocate or to free a stretch is to
-//! flip the bits at its two ends.
+//! flip the bits at its two ends. With checks, a word of `marks` follows each word of them.
 //!
 //! # Invariants
 //! - **Owned**: the chunk's bytes belong to the heap, and `start` has their provenance, which is
@@ -20,6 +20,9 @@
 //!   the edge bit of `limit`. The rest of the chunk is the untouched end of one free run, unless the
 //!   chunk is a block's own.
 
+#[cfg(target_has_atomic = "ptr")]
+mod atlas;
+mod marks;
 mod page;
 mod plan;
 mod probe;
@@ -27,6 +30,10 @@ mod set;
 mod slide;
 mod tree;
 
+#[cfg(target_has_atomic = "ptr")]
+pub(crate) use self::atlas::Atlas;
+use self::marks::Bits;
+pub(crate) use self::marks::{Marks, tombstone};
 pub(crate) use self::page::{Page, count, leading};
 pub(crate) use self::plan::MAX_LEN;
 use self::plan::{EDGE_WORD_SPAN, base_of, edge_bytes, map_offset, page_entries};
@@ -157,7 +164,7 @@ impl Plan {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Chunk {
     start: *mut u8,
-    map: *mut usize,
+    map: *mut Bits,
 }
 
 impl Chunk {
@@ -172,7 +179,7 @@ impl Chunk {
         // caller gave. `prepare` then covers `base`.
         unsafe {
             chunk.header().write(plan.header);
-            chunk.edge(plan.limit()).0.write(0);
+            chunk.edge(plan.limit()).0.write(Bits::CLEAR);
             chunk.prepare(chunk.base(), 1);
             chunk.flip(chunk.base());
             chunk.flip(chunk.limit());
@@ -267,7 +274,7 @@ impl Chunk {
 
     /// The word that holds the edge bit of the boundary `addr`, and the bit.
     #[inline]
-    fn edge(self, addr: usize) -> (*mut usize, usize) {
+    fn edge(self, addr: usize) -> (*mut Bits, usize) {
         let granule = (addr - self.start.addr()) / GRANULE;
         let bits = usize::BITS as usize;
         (self.map.wrapping_add(granule / bits), 1 << (granule % bits))
@@ -282,7 +289,7 @@ impl Chunk {
         debug_assert!(self.is_mapped(addr));
         let (word, bit) = self.edge(addr);
         // SAFETY: by *Ready*, the word is initialised.
-        unsafe { *word & bit != 0 }
+        unsafe { (*word).edges & bit != 0 }
     }
 
     /// Flips the edge bit of `addr`, and returns whether it was set.
@@ -295,8 +302,8 @@ impl Chunk {
         let (word, bit) = self.edge(addr);
         // SAFETY: by *Ready*, the word is initialised, and by *Owned* it is ours to write.
         unsafe {
-            let old = *word;
-            *word = old ^ bit;
+            let old = (*word).edges;
+            (*word).edges = old ^ bit;
             old & bit != 0
         }
     }

@@ -19,10 +19,10 @@ pub(super) fn base_of(start: usize) -> usize {
     start.wrapping_add(gap_to(start, GRANULE))
 }
 
-/// Bytes of edge bits in a chunk whose maps begin `offset` bytes in.
+/// Bytes of edge bits, and of any marks, in a chunk whose maps begin `offset` bytes in.
 #[inline]
 pub(super) fn edge_bytes(offset: usize) -> usize {
-    (offset / EDGE_WORD_SPAN + 1) * WORD
+    (offset / EDGE_WORD_SPAN + 1) * size_of::<super::Bits>()
 }
 
 /// Entries in the page map of a chunk at `start`, whose maps begin `offset` bytes in.

@@ -1,6 +1,6 @@
 //! What can be asked of a chunk about any address at all, for code that trusts no link or pointer.
 
-use super::{Chunk, Page};
+use super::{Bits, Chunk, Page};
 use crate::base::*;
 use crate::guard::Ground;
 
@@ -67,12 +67,18 @@ unsafe impl Ground for Chunk {
         self.is_mapped(addr) && unsafe { self.is_edge(addr) }
     }
 
+    #[inline]
+    fn is_marked(self, addr: usize) -> bool {
+        // SAFETY: the chunk is whole.
+        unsafe { self.marks().change(addr, |_, _| None) == Some(true) }
+    }
+
     fn next_edge(self, first: usize) -> Option<usize> {
         let (limit, mut from) = (self.limit(), first);
         while from < limit && self.is_mapped(from) {
             let (word, bit) = self.edge(from);
             // SAFETY: the boundary is mapped, so by *Ready* its word is initialised.
-            let ahead = unsafe { *word } >> bit.trailing_zeros();
+            let ahead = unsafe { (*word).edges } >> bit.trailing_zeros();
             if ahead != 0 {
                 return Some(from + ahead.trailing_zeros() as usize * GRANULE);
             }
@@ -87,10 +93,10 @@ unsafe impl Ground for Chunk {
             return 0;
         }
         let ((first, first_bit), (last, last_bit)) = (self.edge(first), self.edge(last));
-        let ones = |word: *mut usize| {
+        let ones = |word: *mut Bits| {
             // SAFETY: only words that are ready, and the last word, come here; by *Ready* they are
             // initialised.
-            let mut bits = unsafe { *word };
+            let mut bits = unsafe { (*word).edges };
             if word == first {
                 bits &= !(first_bit - 1);
             }

@@ -1,8 +1,9 @@
 //! All the memory of one heap.
 
 use super::tree::Tree;
-use super::{Chunk, Origin};
+use super::{Chunk, Marks, Origin};
 use crate::base::*;
+use crate::guard::HARDENED;
 
 /// The `init` region, and a tree of the other chunks.
 pub(crate) struct Chunks {
@@ -13,6 +14,8 @@ pub(crate) struct Chunks {
     tree: Tree,
     /// Bytes in all regions.
     total: usize,
+    /// The marks that were last used. They are not stale.
+    recent: [Marks; HARDENED as usize],
 }
 
 impl Chunks {
@@ -24,6 +27,7 @@ impl Chunks {
         init_len: 0,
         tree: Tree::EMPTY,
         total: 0,
+        recent: [Marks::NONE; HARDENED as usize],
     };
 
     #[inline]
@@ -66,6 +70,29 @@ impl Chunks {
     pub(crate) unsafe fn of(&self, addr: usize) -> Chunk {
         // SAFETY: a chunk covers its runs, and by *Ordered* the search finds it.
         unsafe { self.find(addr).unwrap_unchecked() }
+    }
+
+    /// Marks or unmarks `addr`, and returns whether it was marked. No atlas may have these chunks.
+    #[inline(always)]
+    pub(crate) fn set_mark(&mut self, addr: usize, is_live: bool) -> bool {
+        let change = |old, bit: usize| Some(if is_live { old | bit } else { old & !bit });
+        // SAFETY: the marks are not stale, and the chunks are borrowed.
+        let set = |marks: &Marks| unsafe { marks.change(addr, change) };
+        (self.recent.first().and_then(set))
+            .or_else(|| self.recall_marks(addr).and_then(set))
+            .unwrap_or(false)
+    }
+
+    #[cold]
+    fn recall_marks(&mut self, addr: usize) -> Option<&Marks> {
+        *self.recent.first_mut()? = self.find(addr)?.marks();
+        self.recent.first()
+    }
+
+    /// For when a chunk's marks go stale.
+    #[inline]
+    pub(crate) fn forget_marks(&mut self) {
+        self.recent = [Marks::NONE; HARDENED as usize];
     }
 
     /// The added or sourced chunk that starts nearest at or below `addr`.
@@ -112,6 +139,7 @@ impl Chunks {
     /// # Safety
     /// `chunk` must be one of these chunks.
     pub(crate) unsafe fn remove(&mut self, chunk: Chunk) {
+        self.forget_marks();
         if chunk.origin() == Origin::Init {
             self.init.map = ptr::null_mut();
         } else {

@@ -1,6 +1,6 @@
 //! A chunk that grows at its top.
 
-use super::{Chunk, Header, Plan};
+use super::{Bits, Chunk, Header, Plan};
 use crate::base::*;
 
 impl Chunk {
@@ -29,7 +29,7 @@ impl Chunk {
             let wanted = new.edge_words_for(ready).saturating_sub(kept_words);
             new.map.add(kept_words).write_bytes(0, wanted);
             if new.last_edge_word() >= kept_words {
-                new.map.add(new.last_edge_word()).write(0);
+                new.map.add(new.last_edge_word()).write(Bits::CLEAR);
             }
         }
         new
@@ -37,7 +37,7 @@ impl Chunk {
 
     /// Bytes that [`slide`](Self::slide) would move.
     pub(crate) fn slide_cost(self) -> usize {
-        self.ready() + self.edge_words_for(self.ready()) * WORD
+        self.ready() + self.edge_words_for(self.ready()) * size_of::<Bits>()
     }
 
     /// Moves the limit of the `init` chunk to `limit`. The edge bits stay as they were, with that of
@@ -59,7 +59,7 @@ impl Chunk {
             (words..self.edge_words_for(self.ready())).chain((last >= words).then_some(last));
         for word in uncovered.filter(|&word| word != old_last) {
             // SAFETY: the word lies in the maps, and was not initialised. This restores *Ready*.
-            unsafe { self.map.add(word).write(0) };
+            unsafe { self.map.add(word).write(Bits::CLEAR) };
         }
     }
 

@@ -102,7 +102,8 @@ impl<A: Advice> Engine<A> {
 }
 
 /// The slab that the flags say `addr` is in.
-fn flagged(chunk: Chunk, addr: usize) -> Option<Slab> {
+#[inline]
+pub(super) fn flagged(chunk: Chunk, addr: usize) -> Option<Slab> {
     let is_flagged = chunk.entry(addr).is_some_and(|it| it.contains(Page::SLAB));
     let start = addr & !(SLAB - 1);
     let header = chunk

@@ -6,6 +6,7 @@ mod slab;
 mod slabs;
 #[cfg(all(test, not(feature = "checked")))]
 mod tests;
+mod vet;
 
 use core::ops::{Deref, DerefMut};
 

@@ -5,7 +5,7 @@ use core::borrow::Borrow;
 use super::Engine;
 use super::slab::Slab;
 use crate::base::*;
-use crate::guard::{Guard, Hooks, STEPWISE};
+use crate::guard::{CHECKED, Guard, Hooks, STEPWISE, WIPES};
 use crate::memory::block::{Block, Unwiped};
 use crate::memory::cache::Cache;
 use crate::memory::chunk::{Chunk, Origin, Page};
@@ -46,7 +46,10 @@ impl<A: Advice> Engine<A> {
     pub(crate) fn locate<B: Borrow<Block>>(&mut self, block: B) -> Result<Place<'_, A, B>, Lost> {
         let (addr, known) = (block.borrow().addr(), block.borrow());
         let Some(chunk) = self.chunks.find(addr) else {
-            let noted = Guard::stray(addr).map(|finding| self.guard.note(finding));
+            // Where there are caches, a front end has asked the marks, and may try a block in any arena.
+            let noted = Guard::stray(addr)
+                .filter(|_| CHECKED)
+                .map(|finding| self.guard.note(finding));
             return Err(noted.map_or(Lost::Stray, |()| Lost::Misused));
         };
         let pass = self.guard.admit(chunk, addr, known.size, known.alignment);
@@ -110,6 +113,7 @@ impl<A: Advice, B: Borrow<Block>> Place<'_, A, B> {
         let block = Some(self.block.borrow()).filter(|_| STEPWISE && self.kind() == Kind::Run)?;
         // SAFETY: by *Measured*, with no guards, the block's run ends there.
         let above = unsafe { FreeRun::above(self.chunk, block.addr() + block.len()) }?;
+        let above = self.engine.vetted(above).ok()?;
         Some(above.addr() + above.len())
     }
 
@@ -169,6 +173,7 @@ impl<A: Advice> Place<'_, A, Block> {
         // edge inside but a mark.
         unsafe {
             is_padded.then(|| self.chunk.mark_padded(run.start, false));
+            CHECKED.then(|| runs.chunks.set_mark(self.block.addr(), false));
             if !runs.guard.retire(self.pass, may_wait) {
                 runs.release(self.chunk, run);
             }
@@ -217,12 +222,13 @@ impl<A: Advice> Place<'_, A, &mut Block> {
     }
 
     /// Grows the block to at least `new` into the free runs on both sides of it, and returns where
-    /// in it the old contents now are. A guarded block does not grow so.
+    /// in it the old contents now are. A guarded block does not grow so, nor one that is to be wiped.
     #[cold]
     pub(crate) fn widen(mut self, new: Layout) -> Option<Range<usize>> {
         (self.kind() != Kind::Own).then_some(())?;
         let ((run, is_padded), runs) = (self.as_run(), &mut self.engine.runs);
-        let len = Some(charge(new.size())).filter(|&len| Guard::CACHES && len > run.len())?;
+        let len =
+            Some(charge(new.size())).filter(|&len| Guard::CACHES && !WIPES && len > run.len())?;
         // SAFETY: by *Measured*, this is the block's run.
         let grown = unsafe { runs.grow_down(self.chunk, run.clone(), len, new.align()) }?;
         let contents = run.start - grown.start..run.start - grown.start + self.block.size;

@@ -18,6 +18,7 @@ use core::array;
 use core::mem::MaybeUninit;
 
 use crate::base::*;
+use crate::guard::{SEAL_STEP, SEALED, seal};
 
 /// The length of a slab, and its alignment.
 pub(crate) const SLAB: usize = 32 << 10;
@@ -53,6 +54,7 @@ struct Header {
     /// What points at this slab, while it is in a list.
     back: *mut Link,
     counts: Counts,
+    seals: [usize; SEALED as usize],
     bits: [MaybeUninit<usize>; WORDS],
 }
 
@@ -99,11 +101,13 @@ impl Slab {
                 next: None,
                 back: ptr::null_mut(),
                 counts,
+                seals: [0; SEALED as usize],
                 bits: [MaybeUninit::uninit(); WORDS],
             });
             let (bits, whole) = (slab.words(), capacity as usize / BITS);
             bits.write_bytes(!0, whole);
             bits.add(whole).write((1 << (capacity as usize % BITS)) - 1);
+            (*slab.0.as_ptr()).seals = slab.seals();
             slab
         }
     }
@@ -193,6 +197,7 @@ impl Slab {
                 bits &= bits - 1;
             }
             *word = bits;
+            (*self.0.as_ptr()).seals = self.seals();
         }
     }
 
@@ -213,9 +218,13 @@ impl Slab {
         // SAFETY: a `Slab` points at a header, and a block's index is below `capacity`.
         unsafe {
             for block in blocks {
-                debug_assert!(self.holds(block) && self.is_taken(block.addr().get()));
+                debug_assert!(self.holds(block) && (SEALED || self.is_taken(block.addr().get())));
                 let index = index_at(block.addr().get() - first, reciprocal);
                 *self.words().add(index / BITS) |= 1 << (index % BITS);
+                for sealed in &mut (*self.0.as_ptr()).seals {
+                    *sealed =
+                        sealed.wrapping_add(SEAL_STEP.wrapping_mul(1 + (1 << (index % BITS))));
+                }
                 count += 1;
             }
             (*self.0.as_ptr()).counts.free = free + count as u32;
@@ -250,12 +259,39 @@ impl Slab {
             })
     }
 
-    /// Whether the header agrees with itself. Until it does, only its plain fields may be read.
-    pub(super) fn is_tallied(self) -> bool {
-        let (header, class) = (self.counts(), SizeClass::exact(self.block_len()));
-        let ones = |index| self.word(index).count_ones() as usize;
-        CUTS.get(class.index()) == Some(&(header.capacity, header.reciprocal))
+    /// Whether the counts are those of a class. Until they are, only the plain fields may be read.
+    #[inline]
+    pub(super) fn is_counted(self) -> bool {
+        let (counts, class) = (self.counts(), SizeClass::exact(self.block_len()));
+        CUTS.get(class.index()) == Some(&(counts.capacity, counts.reciprocal))
             && class.exact_len() == self.block_len()
+            && counts.free <= counts.capacity
+    }
+
+    /// The seal that its bits and its count of them should have.
+    #[inline]
+    fn seals(self) -> [usize; SEALED as usize] {
+        let words = (0..=self.capacity() / BITS).map(|index| self.word(index));
+        array::from_fn(|_| {
+            seal(
+                self.addr(),
+                words.clone().fold(self.free(), usize::wrapping_add),
+            )
+        })
+    }
+
+    /// Whether they have it.
+    #[inline]
+    pub(super) fn is_sealed(self) -> bool {
+        // SAFETY: a `Slab` points at a header.
+        self.seals() == unsafe { (*self.0.as_ptr()).seals }
+    }
+
+    /// Whether the header agrees with itself.
+    pub(super) fn is_tallied(self) -> bool {
+        let ones = |index| self.word(index).count_ones() as usize;
+        self.is_counted()
+            && self.is_sealed()
             && (0..WORDS).map(ones).sum::<usize>() == self.free()
             && self.word(self.capacity() / BITS) >> (self.capacity() % BITS) == 0
     }

@@ -15,7 +15,7 @@ use core::mem::MaybeUninit;
 use super::Engine;
 use super::slab::{HEADER_BYTES, Link, SLAB, Slab};
 use crate::base::*;
-use crate::guard::{Guard, Hooks};
+use crate::guard::{Guard, Hooks, SEALED};
 use crate::memory::chunk::{Chunk, Page};
 use crate::memory::runs::Look;
 use crate::memory::{block::Block, cache::Stack, pages::Advice};
@@ -121,11 +121,17 @@ impl<A: Advice> Engine<A> {
             return 0;
         };
         while let Some(rest) = slots.get_mut(taken..).filter(|rest| !rest.is_empty()) {
+            if !self.vet_list(list) {
+                break;
+            }
             let add = || (may_add && taken == 0).then(|| self.add_slab(class))?;
             // SAFETY: the list is ours.
             let Some(slab) = unsafe { list.read() }.or_else(add) else {
                 break;
             };
+            if !self.vet_source(slab, class, rest.len()) {
+                break;
+            }
             let count = rest.len().min(slab.free());
             // SAFETY: the slab has `count` free blocks.
             unsafe { slab.take(&mut rest[..count]) };
@@ -156,7 +162,7 @@ impl<A: Advice> Engine<A> {
             let slab = Slab::create(run, class);
             self.flag(slab, Page::SLAB);
             slab.link(list);
-            (*directory).slabs += 1;
+            (*directory).slabs = (*directory).slabs.wrapping_add(1);
             Some(slab)
         }
     }
@@ -185,7 +191,12 @@ impl<A: Advice> Engine<A> {
     /// Dissolves a slab that has a free block, and returns whether there was one.
     pub(crate) fn dissolve_a_slab(&mut self) -> bool {
         // SAFETY: the lists are ours.
-        let slab = self.lists().find_map(|list| unsafe { list.read() });
+        let found = self
+            .lists()
+            .find_map(|list| Some((list, unsafe { list.read() }?)));
+        let slab = found
+            .filter(|&(list, _)| self.vet_list(list))
+            .map(|(_, slab)| slab);
         // SAFETY: the slab is listed, so it is this heap's.
         slab.map(|slab| unsafe { self.dissolve(slab) }).is_some()
     }
@@ -200,9 +211,15 @@ impl<A: Advice> Engine<A> {
             return true;
         };
         for _ in 0..SIFTED_AT_ONCE {
+            if !self.vet_list(aside) {
+                return true;
+            }
             // SAFETY: the lists are ours.
             let Some(slab) = (unsafe { aside.read() }) else {
-                let Some(list) = self.list(SizeClass::at(*next)) else {
+                let Some(list) = self
+                    .list(SizeClass::at(*next))
+                    .filter(|&it| self.vet_list(it))
+                else {
                     return true;
                 };
                 // SAFETY: likewise, and the list that is moved to is empty.
@@ -210,11 +227,17 @@ impl<A: Advice> Engine<A> {
                 *next += 1;
                 continue;
             };
+            if !self.vet_whole(slab) {
+                return true;
+            }
             if (slab.capacity() - slab.free()) * 100 <= slab.capacity() * percent {
                 // SAFETY: the slab is listed, so it is this heap's.
                 unsafe { self.dissolve(slab) };
                 break;
             } else if let Some(list) = self.list(SizeClass::exact(slab.block_len())) {
+                if !self.vet_list(list) {
+                    return true;
+                }
                 // SAFETY: it goes from one of our lists to another, which keeps *Listed*.
                 unsafe { (slab.unlink(), slab.link(list)) };
             }
@@ -228,10 +251,14 @@ impl<A: Advice> Engine<A> {
     /// The slab must be this heap's, and in its list if it has any free block.
     #[inline(never)]
     pub(super) unsafe fn dissolve(&mut self, slab: Slab) {
+        if !self.vet_whole(slab) {
+            return;
+        }
         // SAFETY: the caller's promise.
         unsafe {
             (slab.free() > 0).then(|| slab.unlink());
-            self.directory().inspect(|it| (*it.as_ptr()).slabs -= 1);
+            self.directory()
+                .inspect(|it| (*it.as_ptr()).slabs = (*it.as_ptr()).slabs.wrapping_sub(1));
             self.flag(slab, Page::empty());
         }
         // SAFETY: a block is exactly as long as its class and has no edge bit inside, as a plain run
@@ -245,7 +272,7 @@ impl<A: Advice> Engine<A> {
     }
 
     /// Frees some of the first of `blocks`, which lie in slabs of `chunk`, and returns how many. That
-    /// is none only if the very first is in no slab.
+    /// is none only if the very first is in no slab, or no longer.
     ///
     /// Blocks that were born together often die together, and then their slab is looked up once. A
     /// batch that looks mixed goes block by block, as a test for each change of slab would mispredict.
@@ -276,10 +303,16 @@ impl<A: Advice> Engine<A> {
     #[inline(always)]
     unsafe fn give_to(&mut self, slab: Slab, all: impl IntoIterator<Item = NonNull<u8>>) -> usize {
         let was_full = slab.free() == 0;
+        let list = |it: &Self| was_full.then(|| it.list(SizeClass::exact(slab.block_len())))?;
+        if SEALED
+            && !(self.vet_slab(slab, |_| true) && list(self).is_none_or(|it| self.vet_list(it)))
+        {
+            return 0;
+        }
         // SAFETY: the caller's promise. By *Listed*, the slab is in its list unless it was full.
         unsafe {
             let count = slab.give(all);
-            if was_full && let Some(list) = self.list(SizeClass::exact(slab.block_len())) {
+            if let Some(list) = list(self) {
                 slab.link(list);
             }
             if slab.free() == slab.capacity() {

@@ -47,7 +47,7 @@ pub(crate) enum Look {
 
 /// How far a search that pauses has come.
 pub(crate) struct Search {
-    bin: usize,
+    pub(super) bin: usize,
     /// The address of the run that it has bookmarked.
     at: Option<usize>,
     /// Runs to look at in a step.
@@ -87,7 +87,11 @@ impl<A: Advice> Runs<A> {
     ///
     /// If its bookmark has gone, or is another search's, it begins that bin again. Its steps then
     /// double, so that it ends whatever else the heap does.
-    pub(super) fn search_on(&self, (len, align): (usize, usize), search: &mut Search) -> Stop {
+    pub(super) fn search_on(
+        &self,
+        (len, align): (usize, usize),
+        search: &mut Search,
+    ) -> Result<Stop, Finding> {
         let is_ours = |run: &FreeRun| {
             search.at == Some(run.addr()) && self.bins.bin_of(run.len()) == search.bin
         };
@@ -106,11 +110,11 @@ impl<A: Advice> Runs<A> {
         {
             search.bin = bin;
             loop {
-                if self.fit(run, len, align).is_some() {
-                    return Stop::Found(run);
+                if self.fit(self.vetted(run)?, len, align).is_some() {
+                    return Ok(Stop::Found(run));
                 } else if left == 0 {
                     search.at = Some(run.addr());
-                    return Stop::Paused(run);
+                    return Ok(Stop::Paused(run));
                 }
                 left -= 1;
                 let Some(after) = run.next() else { break };
@@ -118,7 +122,7 @@ impl<A: Advice> Runs<A> {
             }
             search.bin += 1;
         }
-        Stop::Exhausted
+        Ok(Stop::Exhausted)
     }
 
     /// What [`Look::Heads`] gives at the least alignment, unless that needs a look at a list.

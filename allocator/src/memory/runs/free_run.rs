@@ -12,6 +12,7 @@
 use core::hint::select_unpredictable;
 
 use crate::base::*;
+use crate::guard::HARDENED;
 use crate::memory::chunk::Chunk;
 
 /// A bin's head, or a run's `next`.
@@ -97,8 +98,11 @@ impl FreeRun {
     pub(super) unsafe fn unlink(self) -> (*mut Link, bool) {
         let (next, back) = (self.next(), self.back());
         // SAFETY: by *Linked*, `back` and `next` are valid. The runs of a list agree on `SINGLE`,
-        // so the word can be handed on whole.
+        // so the word can be handed on whole. With checks, the length has been vetted.
         unsafe {
+            // A foot that was left in a block could vouch for a damaged length.
+            (HARDENED && self.len() > GRANULE)
+                .then(|| self.start().add(self.len()).cast::<usize>().sub(1).write(0));
             let word = self.back_word().read();
             back.write(next);
             self.or_self(next).back_word().write(word);

@@ -5,7 +5,7 @@ use super::bins::{Bins, MAX_BINS, MIN_BINS, bins_for, bins_in, table_words};
 use super::free_run::{FreeRun, Link};
 use super::region::{Region, Spare};
 use crate::base::*;
-use crate::guard::{Ground, Guard, Hooks, STEPWISE};
+use crate::guard::{Ground, Guard, HARDENED, Hooks, STEPWISE};
 use crate::memory::chunk::{self, Chunk, Chunks, MAX_LEN, Origin, Plan};
 use crate::memory::pages::Advice;
 
@@ -31,7 +31,7 @@ pub(crate) fn region_len_for(layout: Layout) -> Option<usize> {
 /// reserve, and a slide makes that anew. It grows to half the cost, on the part of each extension
 /// that [`region_len_for`] asks for and a block does not need.
 fn next_limit(range: Range<usize>, by: usize, cost: usize) -> usize {
-    let due = by - by / 128 - by / 512 - (by / 8).min(64 * GRANULE);
+    let due = by - by / 128 * (1 + HARDENED as usize) - by / 512 - (by / 8).min(64 * GRANULE);
     let gain = due
         .max(range.len().saturating_sub(cost / 2))
         .min(range.len());
@@ -60,7 +60,10 @@ impl<A: Advice> Runs<A> {
     /// # Safety
     /// The bytes must be the heap's alone, for good. `start` must be what it was, if there was one.
     pub(crate) unsafe fn set_init_region(&mut self, start: *mut u8, len: usize) {
-        self.mend_lists();
+        self.mend_lists(self.bins.last());
+        self.chunks
+            .init_chunk()
+            .inspect(|&chunk| self.mend_top(chunk));
         let by = len - self.chunks.init_region().1;
         self.chunks.set_init_region(start, len);
         let wanted = bins_for(self.chunks.total());
@@ -115,7 +118,7 @@ impl<A: Advice> Runs<A> {
     /// Joins `region` to the chunk below it if it may, or makes it a chunk.
     #[inline]
     pub(crate) fn add(&mut self, region: Region) -> Result<(), RegionError> {
-        self.mend_lists();
+        self.mend_lists(self.bins.last());
         if region.lengthens && self.lengthen_sourced(&region).is_some() {
             return Ok(());
         }
@@ -153,6 +156,8 @@ impl<A: Advice> Runs<A> {
         let whole = old.len().saturating_add(grant.len);
         (old.origin() == origin && whole <= MAX_LEN).then_some(())?;
         let plan = Plan::new(old.start(), whole, origin, old.table_words(), false)?;
+        self.mend_top(old);
+        self.chunks.forget_marks();
         let is_cheap = || {
             old.slide_cost()
                 <= grant
@@ -311,7 +316,7 @@ impl<A: Advice> Runs<A> {
     /// one unless it is to be kept as the spare. Some of its pages may be volatile. With it comes
     /// the memory that it holds: its dirty bytes, or all of them in a heap that takes no advice.
     pub(crate) fn take_empty_chunk(&mut self, spare: Spare) -> Option<(NonNull<[u8]>, usize)> {
-        self.mend_lists();
+        self.mend_lists(self.bins.last());
         let run = match self.empty_chunks() {
             (Some(first), Some(second)) if second.len() > first.len() => second,
             (first, _) => first.filter(|_| self.has_empty_chunk(spare))?,
@@ -321,6 +326,7 @@ impl<A: Advice> Runs<A> {
         if !chunk.origin().goes_back() || run.len() != chunk.span() {
             return None;
         }
+        (HARDENED && self.holds_table(chunk)).then(|| self.mend_lists(0));
         // SAFETY: the run is in the bins and the chunk is in the set. The chunk stays whole until
         // this returns, so its table can still be moved out of it. Of any chunks that are left, the
         // oldest has room for a table: it came first, or is sourced, or came after one that was.

@@ -94,6 +94,10 @@ impl<A: Advice> Runs<A> {
         block: Range<usize>,
         len: usize,
     ) -> bool {
+        // SAFETY: the caller's promise.
+        if !unsafe { self.mend_around(chunk, block.clone()) } {
+            return false;
+        }
         // SAFETY: the caller's promise. By *Edges*, a set bit at the block's start ends a free run.
         let (below, above) = unsafe {
             let below = chunk
@@ -135,6 +139,7 @@ impl<A: Advice> Runs<A> {
     /// says whether there is one. It is then the first that a search of its bin will see.
     pub(crate) fn search_step(&mut self, layout: Layout, search: &mut Search) -> Option<bool> {
         let stop = self.search_on((Guard::extent(layout.size()), layout.align()), search);
+        let stop = stop.map_err(|_| self.mend_lists(search.bin)).ok()?;
         // SAFETY: the run that the step has stopped at is in the bins, and goes back to the same one.
         unsafe {
             match stop {

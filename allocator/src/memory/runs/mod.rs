@@ -38,10 +38,10 @@ pub(crate) use self::region::{Region, Spare};
 pub(crate) use self::survey::ChunkFacts;
 use super::block::{Block, with_size};
 use super::cache::Stack;
-use super::chunk::{Chunk, Chunks};
+use super::chunk::{Chunk, Chunks, Marks};
 use super::pages::{Advice, Ledger, Pager};
 use crate::base::*;
-use crate::guard::{Finding, Ground, Guard, Hooks};
+use crate::guard::{CHECKED, Finding, Ground, Guard, Hooks, SEALED};
 
 /// The chunks of one heap, and the free runs in them.
 pub(crate) struct Runs<A: Advice> {
@@ -85,6 +85,39 @@ impl<A: Advice> Runs<A> {
     /// The start and the length of the `init` region. The length is zero if there is none.
     pub(crate) fn init_region(&self) -> (*mut u8, usize) {
         self.chunks.init_region()
+    }
+
+    /// Marks the block at `addr`, which is going to its user.
+    #[inline(always)]
+    pub(crate) fn mark(&mut self, addr: usize) {
+        SEALED.then(|| self.chunks.set_mark(addr, true));
+    }
+
+    /// Unmarks the block that a user says is at `addr`, or says why there is none.
+    #[inline(always)]
+    pub(crate) fn unmark(&mut self, addr: usize) -> Result<(), Finding> {
+        match !SEALED || self.chunks.set_mark(addr, false) {
+            true => Ok(()),
+            false => self
+                .diagnose(addr)
+                .or(Guard::stray(addr))
+                .map_or(Ok(()), Err),
+        }
+    }
+
+    /// Why no live block starts at `addr`, if that is in one of these chunks.
+    #[cold]
+    pub(crate) fn diagnose(&self, addr: usize) -> Option<Finding> {
+        Guard::finding(self.chunks.find(addr)?.diagnose(addr), addr)
+    }
+
+    pub(crate) fn guard_bytes(&self) -> usize {
+        self.guard.guard_bytes()
+    }
+
+    /// The marks of the chunk at `addr`.
+    pub(crate) fn marks(&self, addr: usize) -> Option<Marks> {
+        self.chunks.find(addr).map(Chunk::marks)
     }
 
     /// The misuse that is yet to be reported.
@@ -248,6 +281,7 @@ impl<A: Advice> Runs<A> {
         // SAFETY: the caller's promise, which makes the block *Unique* and *Measured*.
         unsafe {
             self.guard.issue(run, layout);
+            CHECKED.then(|| self.chunks.set_mark(run.addr().get() + Guard::LEAD, true));
             Block::new(run.add(Guard::LEAD), layout.size())
         }
     }
@@ -383,7 +417,6 @@ impl<A: Advice> Runs<A> {
     ///
     /// # Safety
     /// `block` must be a block of `chunk` that is shorter than `len`, which is whole granules.
-    /// The links of its neighbours are trusted.
     #[cold]
     pub(super) unsafe fn grow_down(
         &mut self,
@@ -394,7 +427,7 @@ impl<A: Advice> Runs<A> {
     ) -> Option<Range<usize>> {
         // SAFETY: the ends of a block are ready, and by *Edges* a set bit there is a free run's.
         let (below, above) = unsafe {
-            chunk.is_edge(block.start).then_some(())?;
+            (self.mend_around(chunk, block.clone()) && chunk.is_edge(block.start)).then_some(())?;
             let above = FreeRun::above(chunk, block.end).map(FreeRun::len);
             (FreeRun::ending_at(chunk.at(block.start)), above)
         };

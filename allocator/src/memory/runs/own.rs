@@ -6,7 +6,7 @@
 use super::bins::{MAX_BINS, table_words};
 use super::{Region, Runs};
 use crate::base::*;
-use crate::guard::STEPWISE;
+use crate::guard::{HARDENED, STEPWISE};
 use crate::memory::block::{Block, Unwiped};
 use crate::memory::chunk::{Chunk, Origin, Plan};
 use crate::memory::pages::Advice;
@@ -34,6 +34,7 @@ impl<A: Advice> Runs<A> {
             let chunk = Chunk::create(plan);
             chunk.flip(chunk.base());
             chunk.flip(chunk.limit());
+            HARDENED.then(|| chunk.prepare(start, 1));
             self.chunks.insert(chunk);
             (chunk, Block::new(chunk.at(start), layout.size()))
         };
@@ -67,6 +68,7 @@ impl<A: Advice> Runs<A> {
     /// rest of that must be unused from now on.
     #[cold]
     pub(in crate::memory) unsafe fn spend(&mut self, chunk: Chunk, kept: Range<usize>) {
+        self.mend_lists(self.bins.last());
         let tail = if kept.is_empty() {
             chunk.base()
         } else {

@@ -37,6 +37,12 @@ impl Region {
         (self.start, self.len, self.zeroed)
     }
 
+    /// The same, but as a chunk of its own even if it could lengthen another.
+    pub(crate) fn apart(mut self) -> Self {
+        self.lengthens = false;
+        self
+    }
+
     /// Its last address, unless no heap could take it.
     #[inline]
     pub(crate) fn last(&self) -> Result<usize, RegionError> {

@@ -7,14 +7,14 @@
 use super::Runs;
 use super::free_run::FreeRun;
 use crate::base::*;
-use crate::guard::{CHECKED, Finding, Ground, Guard, Hooks};
+use crate::guard::{CHECKED, Finding, Ground, Guard, HARDENED, Hooks};
 use crate::memory::chunk::Chunk;
 use crate::memory::pages::Advice;
 
 impl<A: Advice> Runs<A> {
     /// `run`, which a link names, once it is safe to read, to unlink and to split.
     #[inline(always)]
-    pub(super) fn vetted(&self, run: FreeRun) -> Result<FreeRun, Finding> {
+    pub(in crate::memory) fn vetted(&self, run: FreeRun) -> Result<FreeRun, Finding> {
         Guard::vet_links(|| self.vet_run(run.addr()).map(drop)).map(|()| run)
     }
 
@@ -36,14 +36,21 @@ impl<A: Advice> Runs<A> {
         seen.ok()
     }
 
-    /// Makes sure of all the lists, for code that follows them on trust.
+    /// Makes sure of the lists from that of the bin `first` up, for code that follows them on trust.
     #[inline]
-    pub(super) fn mend_lists(&mut self) {
+    pub(super) fn mend_lists(&mut self, first: usize) {
         let vet_list = |runs: &Self, bin| runs.listed(bin).try_for_each(|run| run.map(drop));
         // With no guard that vets links, this would be a walk for nothing.
-        if CHECKED {
-            self.mending(|runs| (0..runs.bins.count()).try_for_each(|bin| vet_list(runs, bin)));
+        if HARDENED {
+            let first = if CHECKED { 0 } else { first };
+            self.mending(|runs| (first..runs.bins.count()).try_for_each(|bin| vet_list(runs, bin)));
         }
+    }
+
+    /// Makes sure of the free run that ends at the limit of `chunk`, if one does.
+    #[inline]
+    pub(super) fn mend_top(&mut self, chunk: Chunk) {
+        self.mending(|runs| Guard::vet_links(|| runs.vet_below(chunk, chunk.limit())));
     }
 
     /// Makes sure of the free runs that touch `block`, and returns whether it could.
@@ -53,22 +60,28 @@ impl<A: Advice> Runs<A> {
     #[inline(always)]
     pub(super) unsafe fn mend_around(&mut self, chunk: Chunk, block: Range<usize>) -> bool {
         let vet = |runs: &Self| {
-            if chunk.has_edge(block.start) {
-                let foot = block.start - FOOT_BYTES;
-                let len = match chunk.has_edge(block.start - GRANULE) {
-                    true => GRANULE,
-                    // SAFETY: by *Edges* a free run ends here, so its foot has been written.
-                    false => unsafe { chunk.word(foot) }.ok_or(foot)?,
-                };
-                let start = block.start.wrapping_sub(len);
-                if !chunk.has_edge(start) || runs.vet_run(start)?.len() != len {
-                    return Err(foot);
-                }
-            }
+            runs.vet_below(chunk, block.start)?;
             let above = chunk.has_edge(block.end).then(|| runs.vet_run(block.end));
             above.transpose().map(drop)
         };
         (self.mending(|runs| Guard::vet_links(|| vet(runs)))).is_some()
+    }
+
+    /// Vets any free run that ends at `end`, where none begins.
+    #[inline]
+    fn vet_below(&self, chunk: Chunk, end: usize) -> Result<(), usize> {
+        if !chunk.has_edge(end) {
+            return Ok(());
+        }
+        let foot = end - FOOT_BYTES;
+        let len = match chunk.has_edge(end - GRANULE) {
+            true => GRANULE,
+            // SAFETY: by *Edges* a free run ends here, so its foot has been written.
+            false => unsafe { chunk.word(foot) }.ok_or(foot)?,
+        };
+        let start = end.wrapping_sub(len);
+        let is_whole = chunk.has_edge(start) && self.vet_run(start)?.len() == len;
+        is_whole.then_some(()).ok_or(foot)
     }
 
     /// The run that a link to `addr` names, if its head can be read and an edge is there.

@@ -18,6 +18,10 @@
 //! - **Edges**: the bit between two granules is set exactly where a free run begins or ends.
 
 use crate::base::*;
+use crate::guard::{Finding, SEALED};
+
+/// Bytes of bits for each [`BYTE_SPAN`]: the edges, and with checks the marks of the live blocks.
+const BIT_BYTES: usize = 1 + SEALED as usize;
 
 /// Marks the `back` of a run of one granule. No length is odd.
 pub(super) const SINGLE: usize = 1;
@@ -98,7 +102,7 @@ impl Plan {
         let (word, granule) = (WORD / ratio, GRANULE / ratio);
         let header = header_bytes(word);
         // A byte at address zero can't be used.
-        let below = len / (BYTE_SPAN / ratio) + 1 + usize::from(start.is_null());
+        let below = BIT_BYTES * (len / (BYTE_SPAN / ratio) + 1) + usize::from(start.is_null());
         let below = below + gap_to(start.addr().wrapping_add(below), granule);
         let end = len.checked_sub(below)?;
         let is_coarse = len < FINE_FROM / ratio;
@@ -194,7 +198,9 @@ impl Chunk {
     /// The byte that has the edge bit of an offset, and that bit. They run down from the header.
     #[inline(always)]
     pub(super) const fn edge(self, offset: usize) -> (*mut u8, u8) {
-        let byte = self.at::<u8>(0).wrapping_sub(offset / BYTE_SPAN + 1);
+        let byte = self
+            .at::<u8>(0)
+            .wrapping_sub(BIT_BYTES * (offset / BYTE_SPAN + 1));
         (byte, 1 << (offset / GRANULE % 8))
     }
 
@@ -271,6 +277,10 @@ impl Chunk {
         // SAFETY: the caller's promise, and by *Linked* its links lead to a bin or to free runs.
         unsafe {
             let (next, back) = (*words, *words.wrapping_add(1));
+            if SEALED && back & SINGLE == 0 {
+                // A foot that was left in a block could vouch for a damaged length.
+                *words.wrapping_byte_add(*words.wrapping_add(2) - WORD) = 0;
+            }
             *self.at(back & !SINGLE) = next;
             if next != 0 {
                 // The runs of one list are all marked, or none is.
@@ -319,13 +329,20 @@ impl Chunk {
     /// # Safety
     /// The chunk must be whole, and `search` made for `len`, which is one or more whole granules.
     #[inline(always)]
-    pub(super) unsafe fn cut(self, len: usize, search: Search) -> Option<NonNull<u8>> {
+    pub(super) unsafe fn cut(
+        self,
+        len: usize,
+        search: Search,
+    ) -> Option<Result<NonNull<u8>, Finding>> {
         // SAFETY: the caller's promise. The run is free, and the block and both remnants tile it.
         unsafe {
             let bins = self.bin(search.steps);
             let mut bin = bins & 0xff;
             loop {
                 let run = self.first_from(bin)?;
+                if SEALED && !self.is_sound(run) {
+                    return self.damage(run).err().map(Err);
+                }
                 let gap = self.at::<u8>(run).addr().wrapping_neg() & search.mask;
                 let Some(rest) = self.len_of(run).checked_sub(gap + len) else {
                     bin = (bins >> 16) + 1;
@@ -341,7 +358,11 @@ impl Chunk {
                 if gap != 0 {
                     self.link(run, gap);
                 }
-                return Some(NonNull::new_unchecked(self.at(start)));
+                if SEALED {
+                    let (byte, bit) = self.mark(start);
+                    *byte |= bit;
+                }
+                return Some(Ok(NonNull::new_unchecked(self.at(start))));
             }
         }
     }

@@ -1,7 +1,7 @@
 //! A heap whose every call takes constant time: TLSF's bins, with edge bits in place of its headers,
 //! and a table that is sized to each region. It has no cache, and never copies.
 //!
-//! `chunk` has the steps, and `survey` the reports and the audit.
+//! `chunk` has the steps, `vet` the checks of the feature `hardened`, and `survey` the reports and the audit.
 //!
 //! # Invariants
 //! - **Owned**: the listed chunks are whole, apart, and this value's alone.
@@ -9,12 +9,14 @@
 
 mod chunk;
 mod survey;
+mod vet;
 
 use self::chunk::Chunk;
 pub(crate) use self::chunk::Search;
 use super::Region;
 use super::chunk::MAX_LEN;
 use crate::base::*;
+use crate::guard::{Finding, Guard, Hooks};
 
 /// An empty one is all zeros. The fields that change together lie together.
 #[cfg_attr(target_pointer_width = "32", repr(C, packed(4)))]
@@ -83,14 +85,19 @@ impl Tlsf {
     /// # Safety
     /// `len` must be one or more whole granules, and `search` made for it.
     #[inline(always)]
-    pub(crate) unsafe fn allocate(&mut self, len: usize, search: Search) -> *mut u8 {
+    pub(crate) unsafe fn allocate(
+        &mut self,
+        len: usize,
+        search: Search,
+    ) -> Result<*mut u8, Finding> {
         let mut next = self.first;
         while let Some(chunk) = next {
             // SAFETY: the caller's promise, and *Owned*.
             if let Some(block) = unsafe { chunk.cut(len, search) } {
+                let block = block?;
                 self.allocations += 1;
                 self.charge(len);
-                return block.as_ptr();
+                return Ok(block.as_ptr());
             }
             // SAFETY: *Owned*.
             next = unsafe { (*chunk.header()).next };
@@ -98,7 +105,7 @@ impl Tlsf {
         if let Some(failures) = self.failures.checked_add(1) {
             self.failures = failures;
         }
-        ptr::null_mut()
+        Ok(ptr::null_mut())
     }
 
     /// `bytes` may have wrapped below zero.
@@ -111,19 +118,26 @@ impl Tlsf {
     }
 
     /// Changes the charge of the block at `addr` from `old` to `new`, if it can stay where it is, and
-    /// returns what it then is. With a charge of zero it is freed. A block of no region here is left alone.
+    /// returns what it then is. With a charge of zero it is freed. A block of no region here is left alone,
+    /// as is one that the checks find fault with.
     ///
     /// # Safety
     /// It must be live, and any bytes past `new` unused from now on. `new` must be whole granules, at
     /// most half of the address space.
     #[inline(always)]
-    pub(crate) unsafe fn resize(&mut self, addr: usize, old: usize, new: usize) -> usize {
+    pub(crate) unsafe fn resize(
+        &mut self,
+        addr: usize,
+        old: usize,
+        new: usize,
+    ) -> Result<usize, Finding> {
         let mut next = self.first;
         while let Some(chunk) = next {
             let start = addr.wrapping_sub(chunk.header().addr());
             // SAFETY: the caller's promise, and *Owned*.
             unsafe {
                 if start < (*chunk.header()).end {
+                    chunk.admit(start, start + old, start + new)?;
                     let charge = chunk.move_end(start + old, start + new) - start;
                     if charge == 0 {
                         self.live_bytes -= old;
@@ -131,12 +145,12 @@ impl Tlsf {
                     } else {
                         self.charge(charge.wrapping_sub(old));
                     }
-                    return charge;
+                    return Ok(charge);
                 }
                 next = (*chunk.header()).next;
             }
         }
-        old
+        Guard::stray(addr).map_or(Ok(old), Err)
     }
 
     #[inline]

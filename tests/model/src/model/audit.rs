@@ -48,10 +48,11 @@ impl<S: Subject> Model<S> {
                 (heap.bottom().addr(), heap.top().addr()),
                 (bottom, init.end)
             );
-            assert_eq!(
-                (heap.size(), heap.used(), heap.free()),
-                (size, live, size - live)
-            );
+            assert_eq!((heap.size(), heap.used()), (size, live));
+            // Under `checked` each block has a header, and its fence may take a granule more.
+            let blocks = stats.live_blocks as usize * usize::from(runheap::CHECKED);
+            let guards = size - live - heap.free();
+            assert!((32 * blocks..=64 * blocks).contains(&guards), "{guards}");
         });
         assert_eq!(stats.source_chunks, trade.held_chunks);
         assert!(

@@ -51,13 +51,13 @@ impl Replayed for Tlsf {
     unsafe fn take(&mut self, layout: Layout, _: bool) -> *mut u8 {
         let len = charge(layout.size());
         // SAFETY: the search is made for the length, which is whole granules.
-        unsafe { self.allocate(len, Search::new(len, layout.align())) }
+        unsafe { self.allocate(len, Search::new(len, layout.align())) }.unwrap_or(ptr::null_mut())
     }
 
     #[inline]
     unsafe fn give(&mut self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
-        unsafe { self.resize(block.addr(), charge(layout.size()), 0) };
+        _ = unsafe { self.resize(block.addr(), charge(layout.size()), 0) };
     }
 
     #[inline]
@@ -65,7 +65,10 @@ impl Replayed for Tlsf {
         let len = charge(new.size());
         // SAFETY: the caller's promise, and the length is whole granules.
         unsafe {
-            if self.resize(block.addr(), charge(old.size()), len) == len {
+            if self
+                .resize(block.addr(), charge(old.size()), len)
+                .is_ok_and(|now| now == len)
+            {
                 return block;
             }
             let moved = self.take(new, false);
