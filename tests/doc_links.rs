@@ -1,4 +1,5 @@
 //! Each link in the README and the manual leads to a file, and to a heading if it names one.
+//! The README's index has every page, and those that a newcomer reads stay short.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -71,6 +72,37 @@ fn no_link_in_the_readme_or_the_manual_is_broken() {
     let broken = pages.into_iter().map(|page| (broken_links(&page), page));
     let broken: Vec<_> = broken.filter(|(links, _)| !links.is_empty()).collect();
     assert!(broken.is_empty(), "{broken:#?}");
+}
+
+/// The pages that the README's index lists under the heading `group`.
+fn pages_of(group: &str) -> Vec<PathBuf> {
+    let readme = fs::read_to_string(workspace().join("README.md")).unwrap();
+    let heading = format!("### {group}");
+    let lines = readme.lines().skip_while(|line| *line != heading).skip(1);
+    let rows = lines.take_while(|line| !line.starts_with('#'));
+    let links = rows.filter_map(|row| row.split_once("](")?.1.split_once(')'));
+    links.map(|(page, _)| workspace().join(page)).collect()
+}
+
+#[test]
+fn every_page_is_in_one_group_of_the_readmes_index() {
+    let mut listed = ["Start", "Heap", "Tools", "Internals"]
+        .map(pages_of)
+        .concat();
+    let mut pages = pages_in(&workspace().join("docs"));
+    listed.sort();
+    pages.sort();
+    assert_eq!(listed, pages);
+}
+
+#[test]
+fn the_pages_on_starting_and_on_the_heap_take_at_most_ten_thousand_words() {
+    let readme = vec![workspace().join("README.md")];
+    let pages = [readme, pages_of("Start"), pages_of("Heap")].concat();
+    // As `wc -w` counts them.
+    let count = |page| fs::read_to_string(page).unwrap().split_whitespace().count();
+    let words: usize = pages.iter().map(count).sum();
+    assert!(words <= 10_000, "{words} words in {pages:#?}");
 }
 
 #[test]

@@ -28,7 +28,7 @@ const KIB: usize = 1 << 10;
 const IS_M0: bool = !cfg!(target_has_atomic = "ptr");
 
 /// The most instructions that `FirmwareHeap` may mask with one region of under 1 MiB; and more for a
-/// longer one, and for each further one. `docs/firmware.md` has the argument.
+/// longer one, and for each further one. `docs/firmware-costs.md` has the argument.
 const MASKED: [u32; 3] = match (IS_M0, HARDENED) {
     (true, _) => [450, 15, 160],
     (_, true) => [350, 10, 125],

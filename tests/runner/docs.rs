@@ -47,7 +47,10 @@ fn every_kernel_example_is_part_of_code_that_is_compiled() {
         ),
         ("recording", "kernel-demo/examples/recorded.rs"),
         ("report", "kernel-demo/examples/mapped.rs"),
-        ("smp", "allocator/tests/smp/manual.rs"),
+        (
+            "smp",
+            "kernel-demo/examples/many-cpus.rs allocator/tests/smp/manual.rs",
+        ),
         (
             "tags",
             "kernel-demo/examples/leaky.rs allocator/tests/tags/manual.rs \
@@ -62,12 +65,12 @@ fn every_kernel_example_is_part_of_code_that_is_compiled() {
         let source: String = sources.split(' ').map(read).collect();
         assert_quotes(&read(&format!("docs/{page}.md")), &source);
     }
+    assert_quotes(&read("README.md"), &read("kernel-demo/examples/minimal.rs"));
 }
 
 #[test]
-fn each_example_in_the_guide_is_part_of_the_kernel_that_its_section_links_to() {
-    // The first section lists the examples.
-    for section in read("docs/guide.md").split("\n## ").skip(2) {
+fn each_example_of_switching_is_part_of_the_kernel_that_its_section_links_to() {
+    for section in read("docs/switching.md").split("\n## ").skip(1) {
         let (_, link) = section.split_once("kernel](../").expect(section);
         assert_quotes(section, &read(link.split_once(')').unwrap().0));
     }
