@@ -1,18 +1,5 @@
 //! A fast, frugal `no_std` heap for kernels and firmware, and a drop-in for `linked_list_allocator`.
 //!
-//! | Type | For |
-//! |---|---|
-//! | [`Heap`] | One owner, or a lock of your own |
-//! | [`LockedHeap`] | A `#[global_allocator]` behind any `lock_api` mutex |
-//! | [`SmpHeap`] | A `#[global_allocator]` with a cache for each CPU, safe in interrupt handlers |
-//! | [`HeapCell`] | One thread, through a shared reference |
-//! | `FirmwareHeap`, `static_heap!` | A `#[global_allocator]` in constant time and a critical section, with the feature `critical-section` |
-//! | [`Aligned`], [`Chain`], [`Hooked`] | Whole cache lines, two heaps as one, and a hook and a report when a request fails |
-//! | [`frames::FrameMap`], [`frames::SharedFrames`] | Physical frames, from a machine's memory map |
-//! | [`record::Recorder`] | Sending each call to the host, which finds leaks and sizes the heap |
-//! | `limits` | Budgets, a reserve, and requests that fail on purpose |
-//! | [`Pool`] | Things that die together, on top of any heap |
-//!
 //! ```
 //! use core::alloc::Layout;
 //! use runheap::LockedHeap;
@@ -25,8 +12,56 @@
 //! # Ok::<(), runheap::AllocError>(())
 //! ```
 //!
-//! The crate knows no hardware. A platform can supply three things, each optional: [`PageAdvice`]
-//! to take idle pages back, a [`ChunkSource`] to grow from, and its [`Cpus`].
+//! # Which heap to take
+//!
+//! | You have | Take | Feature |
+//! |---|---|---|
+//! | A kernel whose interrupt handlers never allocate | [`LockedHeap`] | |
+//! | Handlers that allocate, on one CPU | `LockedHeap<IrqSpin>`, with that lock from `runheap-arch` | |
+//! | Several CPUs, whose handlers may allocate | [`SmpHeap`] | |
+//! | A microcontroller, or hard deadlines | `FirmwareHeap` or `static_heap!` | `critical-section` |
+//! | One thread, or a lock of your own | [`Heap`], or [`HeapCell`] to share it by reference | |
+//! | A Unix program | `HostedHeap`, from `runheap-arch` | That crate's `hosted` |
+//!
+//! All of them report on themselves through [`Inspect`] and [`TryStats`].
+//!
+//! # Features
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `hardened` | Checks for double frees, stray pointers and damaged links, cheap enough to ship |
+//! | `wipe` | The same, and each freed block is zeroed |
+//! | `checked` | As `hardened`, and slow checks for overruns and writes after a free |
+//! | `critical-section` (or `llff`, `tlsf`) | `FirmwareHeap`, also named `LlffHeap` and `TlsfHeap`; `init!`; `static_heap!` |
+//! | `allocator-api2`, `allocator-api2-03`, `allocator-api2-02` | That crate's `Allocator`, for heaps, wrappers and pools: version 0.4, esp-alloc's 0.3, or hashbrown's 0.2 |
+//! | `allocator_api` (or `alloc_ref`) | `core`'s own `Allocator`, on a nightly compiler. On a stable one it does nothing. |
+//! | `malloc`, `newlib`, `picolibc` | C's `malloc` family, on bare-metal targets |
+//! | `x86_64` | That crate's `FrameAllocator` and `FrameDeallocator`, for [`frames`] |
+//! | `defmt` | `defmt::Format` for errors, statistics and the report on a failure |
+//! | `large-heap` | For a 32-bit bare-metal target with many MiB, such as a zkVM guest: the deep cache and the slabs that heaps have on a PC, at a cost in code size |
+//!
+//! # Around a heap
+//!
+//! | Item | For |
+//! |---|---|
+//! | [`Aligned`], [`Chain`], [`Hooked`] | Whole cache lines, two heaps as one, and a hook and a report when a request fails |
+//! | [`Pool`] | Bump allocation, for things that die together |
+//! | `limits` | Budgets, a reserve, and requests that fail on purpose |
+//! | [`tags`] | Counting who holds the memory |
+//! | [`record`] | Sending each call to the host, which finds leaks and sizes the heap |
+//! | [`frames`] | Physical frames, from a machine's memory map |
+//!
+//! # Words
+//!
+//! A *block* is the memory of one allocation, and is *live* until it is freed. A *region* is memory
+//! that you give to a heap, and a *chunk* is a region with the heap's tables in it. A *free run* is
+//! an unbroken stretch of free memory. A *slab* is a stretch that is cut into small blocks of one
+//! size. A *granule* is two `usize`s, and every block's size is rounded up to whole granules.
+//!
+//! The crate knows no hardware. A platform can supply three things, each optional: its [`Cpus`], a
+//! [`ChunkSource`] to grow from, and [`PageAdvice`] to take idle pages back. A page that the heap
+//! has given back is *volatile*: the platform may take its memory, and its contents are then lost.
+//! Advice *governs* the memory whose pages it is able to take away and bring back.
 
 #![cfg_attr(not(test), no_std)]
 #![cfg_attr(core_allocator, feature(allocator_api))]

@@ -108,7 +108,8 @@ impl<R: RawMutex, A: Advice, S: Source> LockedHeap<R, A, S> {
     /// Dropping it releases no chunks.
     ///
     /// # Safety
-    /// The advice must govern all memory that the source grants.
+    /// The advice must [govern](crate::PageAdvice#words) all memory that the source grants: it
+    /// must be able to take those pages away and bring them back.
     pub const unsafe fn with_parts(advice: A, source: S) -> Self {
         Self {
             heap: Mutex::new(Heap::with_advice(advice)),

@@ -61,8 +61,9 @@ macro_rules! shared_methods {
         /// If the region is too small or too large, wraps, or overlaps one that the heap has.
         ///
         /// # Safety
-        /// Unless this fails, the bytes must be valid to read and write, governed by any advice, and
-        /// the heap's alone for as long as it or any of its blocks is in use.
+        /// Unless this fails, the bytes must be valid to read and write, and the heap's alone for as
+        /// long as it or any of its blocks is in use. The heap's advice, if it takes any, must
+        /// [govern](crate::PageAdvice#words) them.
         pub unsafe fn add_region(&self, start: *mut u8, len: usize) -> Result<(), RegionError> {
             // SAFETY: the caller's promise.
             self.add(unsafe { Region::new(start, len, false) })

@@ -65,7 +65,7 @@ impl<A: Advice> Heap<A> {
     /// # Safety
     /// The bytes must be valid to read and write, and the heap's alone, for as long as it or any of
     /// its blocks is in use. They need not be initialised. The heap's advice, if it takes any, must
-    /// govern them.
+    /// [govern](crate::PageAdvice#words) them.
     pub unsafe fn init(&mut self, heap_bottom: *mut u8, heap_size: usize) {
         let gap = gap_to(heap_bottom.addr(), WORD);
         assert!(

@@ -62,7 +62,7 @@ impl<A: Advice> Heap<A> {
     /// # Safety
     /// Unless this fails, the bytes must be valid to read and write, and the heap's alone, for as
     /// long as it or any of its blocks is in use. They need not be initialised. The heap's advice,
-    /// if it takes any, must govern them.
+    /// if it takes any, must [govern](crate::PageAdvice#words) them.
     pub unsafe fn add_region(&mut self, start: *mut u8, len: usize) -> Result<(), RegionError> {
         // SAFETY: the caller's promise.
         let region = unsafe { Region::new(start, len, false) };
@@ -183,8 +183,8 @@ impl<A: Advice> Heap<A> {
         self.finish(result)
     }
 
-    /// Gives back cached blocks, then makes every dirty page volatile. Returns the bytes made
-    /// volatile, which is zero in a heap that takes no advice.
+    /// Gives back cached blocks, then makes every dirty page [volatile](crate::PageAdvice#words).
+    /// Returns the bytes made volatile, which is zero in a heap that takes no advice.
     ///
     /// Its time grows with the heap. [`decay`](Self::decay) takes bounded steps.
     pub fn purge(&mut self) -> usize {
@@ -192,7 +192,7 @@ impl<A: Advice> Heap<A> {
     }
 
     /// One bounded step of decay, for a timer to call about once a second. Returns the bytes made
-    /// volatile.
+    /// [volatile](crate::PageAdvice#words).
     ///
     /// Pages that have stayed dirty since the step before go back, and the threshold sinks toward
     /// what the heap has lately needed. If nothing was allocated since, cached blocks go back too.

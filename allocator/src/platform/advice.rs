@@ -29,6 +29,16 @@ pub enum Contents {
 /// The heap calls this with its lock held. Each call names whole pages of one region, and a page
 /// is never made volatile, or non-volatile, twice in a row.
 ///
+/// # Words
+/// A page is *idle* when it lies wholly inside free memory. An idle page is *clean* if it was never
+/// used, and *dirty* if it was. To *purge* a dirty page is to make it *volatile*: the platform may
+/// then take its memory at any time, and the heap does not touch it until it has asked for it back.
+/// Other allocators say "decommitted". It has nothing to do with `read_volatile`.
+///
+/// Advice *governs* the memory whose pages it is able to take away and bring back, and each
+/// implementation must say which memory that is. Advice that edits page tables, for example,
+/// governs only what it has mapped. A heap with advice must be given no other memory.
+///
 /// # Safety
 /// - Only volatile pages may lose their contents or their mapping. Once
 ///   [`make_non_volatile`](Self::make_non_volatile) succeeds, its pages can be read and written

@@ -57,7 +57,7 @@ pub unsafe trait ChunkSource {
     fn grow(&self, min_len: usize, wanted_len: usize) -> Option<Grant>;
 
     /// Takes back one grant, or several that were joined. In a heap that takes advice, some of the
-    /// pages may be volatile.
+    /// pages may be [volatile](crate::PageAdvice#words).
     ///
     /// # Safety
     /// `chunk` must be exactly such bytes, and nothing may use them again.

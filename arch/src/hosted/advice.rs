@@ -9,10 +9,10 @@ use super::os;
 /// Advice that takes idle pages out of the process's resident size at once. They come back as
 /// zeros when they are next touched, with no system call.
 ///
-/// It governs private anonymous mappings, such as those of [`Mmap`](super::Mmap), and nothing
-/// else: not a `static`, and not shared memory. Linux gets `madvise(MADV_DONTNEED)`. Other systems
-/// treat that as a hint, and so may an emulator of Linux, which one trial finds out. There a fresh
-/// mapping replaces the pages.
+/// It [governs](PageAdvice#words) private anonymous mappings, such as those of
+/// [`Mmap`](super::Mmap), and nothing else: not a `static`, and not shared memory. Linux gets
+/// `madvise(MADV_DONTNEED)`. Other systems treat that as a hint, and so may an emulator of Linux,
+/// which one trial finds out. There a fresh mapping replaces the pages.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Madvise;
 
@@ -33,8 +33,8 @@ unsafe impl PageAdvice for Madvise {
     }
 }
 
-/// Strict advice: as [`Madvise`], and any touch of a volatile page, which is a use after free,
-/// raises `SIGSEGV` (`SIGBUS` on macOS).
+/// Strict advice: as [`Madvise`], and any touch of a [volatile](PageAdvice#words) page, which is a
+/// use after free, raises `SIGSEGV` (`SIGBUS` on macOS).
 ///
 /// Each stretch of volatile pages is a mapping to the system, which limits their number
 /// (`vm.max_map_count` on Linux). At that limit advice is refused.

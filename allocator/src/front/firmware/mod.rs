@@ -23,7 +23,8 @@ use crate::memory::Region;
 ///
 /// The time grows only with the number of regions. Blocks are copied and wiped outside the critical
 /// section. As with any TLSF, a request may be refused though a free run that is only a little longer
-/// would hold it. `docs/firmware.md` has the bounds, none of which holds under the feature `checked`.
+/// would hold it. `docs/firmware-costs.md` has the bounds, none of which holds under the feature
+/// `checked`.
 ///
 /// The program must link an implementation of the `critical-section` crate.
 ///

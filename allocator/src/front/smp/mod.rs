@@ -137,7 +137,8 @@ impl<C: Cpus, A: Advice + Send + Copy, S: Source + Sync> SmpHeap<C, A, S> {
     /// [`with_advice`](SmpHeap::with_advice) and [`with_source`](SmpHeap::with_source) together.
     ///
     /// # Safety
-    /// The advice must govern all memory that the source grants.
+    /// The advice must [govern](crate::PageAdvice#words) all memory that the source grants: it
+    /// must be able to take those pages away and bring them back.
     pub const unsafe fn with_parts(cpus: C, advice: A, source: S) -> Self {
         const fn of<A: Advice>(advice: A) -> Lock<Shard<A>> {
             Lock::new(Shard {

@@ -48,6 +48,10 @@ pub unsafe trait FrameReporter {
 /// A kernel's page tables and frame allocator, and an area of addresses for heaps. A reference to
 /// it is a heap's [`PageAdvice`] and [`ChunkSource`], and the kernel's `FrameAllocator`.
 ///
+/// As advice, it [governs](PageAdvice#words) the pages that it has mapped in that area, and no
+/// others. One that the heap has given up is *volatile*: it keeps its frame until the kernel's
+/// frame allocator runs out.
+///
 /// ```no_run
 /// use runheap::{LockedHeap, Spin};
 /// use runheap_arch::paging::PagedMemory;

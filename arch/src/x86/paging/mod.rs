@@ -1,6 +1,7 @@
 //! Page advice and growth on x86_64 page tables, for any kernel that is built on the `x86_64`
 //! crate's `Mapper` and `FrameAllocator`. [`PagedMemory`] is the place to start.
 //!
+//! A page is *volatile* when the heap has given it up, so that its frame may be taken at any time.
 //! The page tables are the only record of a page's state:
 //!
 //! ```text
