@@ -119,6 +119,13 @@ pub(crate) unsafe trait Shared: Sized {
 
     fn free_block(&self, block: Block);
 
+    /// Frees a purgeable buffer's block. It never comes through `dealloc`, so it is wiped here.
+    #[inline(always)]
+    fn free_buffer(&self, mut block: Block) {
+        block.wipe_from(0);
+        self.free_block(block);
+    }
+
     /// Marks the block at `addr`, which is going to its user.
     fn mark(&self, addr: usize);
 
@@ -181,9 +188,8 @@ unsafe impl<H: Shared + Sync> Owner for H {
         Shared::allocate_zeroed(self, layout)
     }
 
-    fn free(&self, mut block: Block) {
-        block.wipe_from(0);
-        self.free_block(block);
+    fn free(&self, block: Block) {
+        self.free_buffer(block);
     }
 }
 
@@ -297,10 +303,9 @@ pub(super) fn decay(heap: &impl Shared) -> usize {
 pub(super) fn evict(heap: &impl Shared, bytes: usize) -> usize {
     let mut taken = 0;
     while taken < bytes
-        && let Some((mut block, len)) = heap.with_state(|state| state.unpinned.take_oldest())
+        && let Some((block, len)) = heap.with_state(|state| state.unpinned.take_oldest())
     {
-        block.wipe_from(0);
-        heap.free_block(block);
+        heap.free_buffer(block);
         taken += len;
     }
     taken

@@ -88,10 +88,7 @@ pub(crate) fn make_room<H: Shared, T: From<Unwiped>>(
         let caller = heap.source().map_or(0, |source| source.caller());
         let need = (layout, could_fit.get(), caller);
         match reclaim(heap, &need, &mut hook_calls) {
-            Reclaimed::Buffer(mut block) => {
-                block.wipe_from(0);
-                heap.free_block(block);
-            }
+            Reclaimed::Buffer(block) => heap.free_buffer(block),
             Reclaimed::ByHook => {}
             // There may be nothing to take because other threads have freed it all meanwhile.
             Reclaimed::Nothing => break try_each(heap, layout, Effort::Utmost, &mut try_in),
