@@ -82,13 +82,10 @@ impl<C: Cpus, A: Advice + Send, S: Source + Sync> SmpHeap<C, A, S> {
     /// Bytes in all regions, less [`used`](Self::used). It asks every CPU too.
     pub fn free(&self) -> usize {
         let stats = self.stats();
-        let guards_of = |shard: &mut Shard<A>| shard.arena.engine.guard_bytes();
-        let shards = self.shards.iter().filter(|_| CHECKED);
-        let guards = (self.cpus).with_slot(|_| {
-            shards
-                .map(|it| it.with(&self.cpus, guards_of))
-                .sum::<usize>()
-        });
+        let mut guards = 0;
+        if CHECKED {
+            self.for_each_arena(|arena| guards += arena.engine.guard_bytes());
+        }
         stats.total_bytes.saturating_sub(stats.live_bytes + guards)
     }
 
