@@ -1,6 +1,10 @@
 //! AArch64: QEMU's `virt`, at EL1. [`mmu`] draws its address map.
 //!
 //! Logs go through a PL011 UART, which is only written to. The exit is a semihosting call.
+//!
+//! The other CPUs start through the firmware's power interface (PSCI), by `hvc` or `smc` as the
+//! device tree says. Calls between CPUs go through the interrupt controller (GIC), of version 2 or 3.
+//! The runner asks QEMU for version 3 above eight CPUs. Ticks come from the virtual timer.
 
 mod exceptions;
 mod gic;

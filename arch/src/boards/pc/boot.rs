@@ -38,6 +38,10 @@ impl Boot {
     /// They idle until they are given something to do. The other CPUs may wait for this one from
     /// now on, so unmask its interrupts unless it only hands out tasks.
     ///
+    /// The CPUs are those with an APIC or an x2APIC entry in ACPI's table of processors (the MADT).
+    /// They are reached through the xAPIC, so their ids must be below 255. If the loader gives no
+    /// pointer to ACPI's tables, as Firecracker's may not, the BIOS's areas are searched for one.
+    ///
     /// # Errors
     /// At the first CPU that gets no stacks, or does not respond. Those before it stay online.
     pub fn start_cpus(&mut self) -> Result<(), CpuError> {

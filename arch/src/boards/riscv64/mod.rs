@@ -1,6 +1,10 @@
 //! 64-bit RISC-V: QEMU's `virt`, in machine mode, with no firmware before the kernel.
 //!
 //! Its UART needs no set-up and is only written to, which takes less code than a driver's crate.
+//! The exit is SiFive's test device.
+//!
+//! The other CPUs wait from reset for an interrupt, which starts them. That interrupt, calls between
+//! CPUs and the timer's ticks all come from the core-local interruptor (CLINT).
 
 mod clint;
 mod traps;

@@ -32,7 +32,15 @@ pub struct Counters<'a, M: Machine> {
 impl<M: Machine> Pmu<M> {
     /// Saves, probes and takes over the counters of each online CPU.
     ///
-    /// Counters that are absent or dead are no error here: see [`Counters::health`].
+    /// Each CPU gets two arrays from the heap, of exactly its model's counters and controls, and
+    /// saves those registers in them. Counters that the firmware had running are stopped until the
+    /// [`Counters`] are dropped.
+    ///
+    /// Counters that are absent or [dead](Dead) are no error here: see [`Counters::health`].
+    ///
+    /// # Errors
+    /// [`Error::Busy`] if they are set up already. [`Error::OutOfMemory`] if an allocation fails,
+    /// and all is then undone.
     pub fn set_up(&self) -> Result<Counters<'_, M>, Error> {
         if self.is_set_up.swap(true, Acquire) {
             return Err(Error::Busy);
@@ -103,7 +111,8 @@ impl<M: Machine> Counters<'_, M> {
     /// is [`Dead::Silent`] if that call does not come; then nothing is sampled.
     ///
     /// A CPU doubles a period for as long as its samples take over a quarter of the time, or come
-    /// less than 20,000 cycles apart. [`throttled_period`](Self::throttled_period) tells of it.
+    /// less than 20,000 cycles apart, or the counter overflows again within the handler. The period
+    /// never shrinks again. [`throttled_period`](Self::throttled_period) tells of it.
     pub fn sample(&mut self, events: &[(Request, u64)]) -> Result<(), Error> {
         let mut wishes = reserve(events.len())?;
         wishes.extend((events.iter()).map(|&(request, period)| (request, Some(period))));

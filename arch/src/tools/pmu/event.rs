@@ -5,6 +5,14 @@
 use core::fmt;
 
 /// Something that a counter can count.
+///
+/// Every model has the named events, unless CPUID says that one is missing or its documentation
+/// here says otherwise. Each event gets a counter of its own: none is multiplexed or scaled.
+///
+/// Zen has other codes for the two cache events than earlier AMD parts, and a hypervisor passes codes
+/// to its host unchanged. So a guest whose CPUID names an AMD part before Zen, as QEMU's default
+/// does, is refused those two events. Give QEMU `-cpu host`, or use [`Raw`](Self::Raw) if the host
+/// really is that old.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum Event {
@@ -13,9 +21,11 @@ pub enum Event {
     /// Retired instructions.
     Instructions,
     /// Cycles at the time-stamp counter's rate while the CPU is not halted. Only the third fixed
-    /// counter of Intel's architectural PMU counts them.
+    /// counter of Intel's architectural PMU counts them. `Raw(0x013c)` is no substitute: it counts
+    /// bus cycles, which are far slower on most parts.
     ReferenceCycles,
-    /// Requests to the last-level cache on Intel, and to the second-level cache on AMD.
+    /// Requests to the last-level cache on Intel, and to the second-level cache on AMD. The
+    /// Pentium 4 has no such event.
     CacheReferences,
     /// Those that missed.
     CacheMisses,

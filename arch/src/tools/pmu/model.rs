@@ -3,6 +3,22 @@
 use core::fmt;
 
 /// A family of PMUs that one driver serves.
+///
+/// Each CPU is asked for its own model, so the cores of a hybrid processor may differ.
+///
+/// | [Name](Self::name) | Chosen for | Counters |
+/// |---|---|---|
+/// | `intel-arch` | CPUID leaf 0xA, versions 1 to 5 | Up to 8 general and 4 fixed, with global control from version 2 |
+/// | `p6` | Intel's family 6 up to the Core 2, without that leaf | 2 |
+/// | `p4` | Intel's family 15 | 8, with CCCRs and ESCRs |
+/// | `p4-ht` | The same with Hyper-Threading | 4 for each sibling |
+/// | `amd-legacy` | AMD from the K7, and Hygon | 4 |
+/// | `amd-ext-core` | PerfCtrExtCore | 6 |
+/// | `amd-perfmon-v2` | PerfMonV2 | As many as CPUID says, with global control |
+/// | `none` | Any other | |
+///
+/// Without full-width writes, Intel's general counters take only periods below 2³¹, and get back
+/// only the low 32 bits of their saved values.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum Model {

@@ -6,6 +6,9 @@ use super::MOST_FRAMES;
 use crate::tools::pmu::{Error, Event, Request};
 
 /// The profiler's settings. A sample takes a word for each address, and one more.
+///
+/// The rings and the event buffer come from the heap: by default 1 MiB for each online CPU, and
+/// 1 MiB more. With less, set-up fails with [`Error::OutOfMemory`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Config {
@@ -14,7 +17,10 @@ pub struct Config {
     /// The events from one sample to the next: 1,000,003, a prime, so as to beat with no loop.
     /// One that is too short is [throttled](super::Tally::throttled_period).
     pub period: u64,
-    /// The timer's rate, if it is used: 997.
+    /// The timer's rate, if it is used: 997. This crate's boot code takes 19 to 10,000.
+    ///
+    /// Set-up waits for three ticks, and fails with [`Error::SilentTimer`] if they have not come
+    /// after a few seconds, as with QEMU's `-machine pit=off`.
     pub timer_hertz: u32,
     /// The most addresses in a sample, from 1 to the default of 128.
     pub max_frames: usize,

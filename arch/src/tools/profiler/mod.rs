@@ -8,6 +8,10 @@
 //!                        unknown_code     lost_ring_full      lost_buffer_full
 //! ```
 //!
+//! The handler takes no lock and allocates nothing. A sample's stack ends at a frame pointer that is
+//! unaligned, unmapped, not above the last one or over 1 MiB above it, or at a return address that
+//! is outside the code.
+//!
 //! # Invariants
 //! **Accounted**: each sample that was received is in exactly one of the other counts of [`Tally`],
 //! or is still in its ring.

@@ -44,7 +44,8 @@ impl<P: Platform> Profiler<P> {
 
     /// Handles an NMI, and says whether it was the profiler's. A timer's NMI looks like any other,
     /// so while the timer runs the answer is always yes, as it is for one NMI a CPU after it
-    /// stops: ask other sources first.
+    /// stops. It may also claim the NMI after a counter's sample. So ask your other sources,
+    /// whatever it answers.
     ///
     /// It takes no lock, allocates nothing, and needs some 2 KiB of stack.
     ///

@@ -13,6 +13,16 @@ use super::report::Report;
 use super::session;
 
 /// The tool's memory, and the right to measure. A kernel can make one.
+///
+/// | For | It takes |
+/// |---|---|
+/// | The levels' steps, and other tables | 216 KiB |
+/// | The shadow, in cache-line mode | 4 KiB for each 256 KiB of addresses with any access |
+/// | The shadow, in page mode | 4 KiB for each 16 MiB |
+/// | Splitting large pages, in page mode | 4 KiB for each 2 MiB of RAM that is mapped within the range |
+/// | The owners of tagged blocks | An eighth of the memory that such blocks have ever been in |
+///
+/// [`Report::probe_bytes`] says how much is in use, and [`Report::is_complete`] whether it lasted.
 #[derive(Debug)]
 pub struct Probe {
     arena: Open,
