@@ -9,7 +9,7 @@ use super::methods::{shared_methods, view_methods};
 use super::shared::{self, Chores, Shared, State, is_long, or_null};
 use crate::base::*;
 use crate::guard::{Guard, Hooks, SEALED, WIPES};
-use crate::heap::{Access, Arena, Attempt, Effort, Heap, describe, reallocate, report};
+use crate::heap::{Access, Arena, Attempt, Effort, Heap, Path, describe, reallocate, report};
 use crate::memory::{Advice, Block, Order, Region, Unwiped, with_size};
 use crate::platform::{ChunkSource, NoAdvice, NoSource, Source, Spin};
 
@@ -368,8 +368,9 @@ unsafe impl<R: RawMutex, A: Advice, S: Source> GlobalAlloc for LockedHeap<R, A, 
         let Some(mut heap) = hold else {
             return self.free_block(block);
         };
-        heap.arena.free(block);
-        self.unlock(heap);
+        if heap.arena.free(block) == Path::Slow || self.source().is_some() {
+            self.unlock(heap);
+        }
     }
 
     #[inline]

@@ -52,14 +52,14 @@ pub(crate) const SEALED: bool = HARDENED && Guard::CACHES;
 /// Whether a block is zeroed as it is freed. A guarded one is poisoned instead.
 pub(crate) const WIPES: bool = SEALED && cfg!(feature = "wipe");
 
-/// What a seal gains as its words gain 1.
-pub(crate) const SEAL_STEP: usize = 0x3b9a_ca07;
+/// What a seal gains as its words gain 1. It is odd, and eight times it fits in an x86 instruction.
+pub(crate) const SEAL_STEP: usize = 0x0b9a_ca07;
 
 /// A word that no stray write is likely to make, for the sum of these `words` at `address`. Two small
 /// changes, to a word and to its seal, don't cancel.
 #[inline(always)]
 pub(crate) const fn seal(address: usize, words: usize) -> usize {
-    (!address).wrapping_add(words.wrapping_mul(SEAL_STEP))
+    address.wrapping_add(words.wrapping_mul(SEAL_STEP))
 }
 
 /// Whether a shared heap does long work in steps, and gives a huge block a chunk of its own. A

@@ -5,7 +5,9 @@ mod arena;
 mod compat;
 pub(crate) mod report;
 
-pub(crate) use self::arena::{Access, Arena, Attempt, Decay, Effort, Purge, Second, reallocate};
+pub(crate) use self::arena::{
+    Access, Arena, Attempt, Decay, Effort, Path, Purge, Second, reallocate,
+};
 use crate::base::*;
 use crate::guard::{Guard, HARDENED, Hooks, SEALED};
 use crate::memory::{self, Advice, Block, PurgePolicy, Region, Unwiped, with_size};
@@ -111,7 +113,11 @@ impl<A: Advice> Heap<A> {
     /// If no free run fits even after cached blocks have gone back, or the platform refuses pages.
     #[inline]
     pub fn allocate(&mut self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
-        let result = self.arena.allocate(layout, Effort::Last);
+        if let Some(block) = self.arena.allocate_cached(layout) {
+            self.arena.engine.mark(block.addr());
+            return Ok(block.into_raw());
+        }
+        let result = self.arena.allocate_slow(layout, Effort::Last);
         self.finish(result)
     }
 
@@ -149,8 +155,9 @@ impl<A: Advice> Heap<A> {
         // SAFETY: the caller's promise.
         let mut block = unsafe { Block::from_raw(block, layout) };
         block.bury();
-        self.arena.free(block);
-        Guard::report(self.arena.engine.take_finding());
+        if self.arena.free(block) == Path::Slow {
+            Guard::report(self.arena.engine.take_finding());
+        }
     }
 
     /// Changes a block's size, and keeps its contents up to the lesser size. It stays in place if it

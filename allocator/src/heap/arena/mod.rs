@@ -30,6 +30,13 @@ pub(crate) use self::supply::{Attempt, Effort};
 use crate::base::*;
 use crate::memory::{Advice, Block, Cache, Engine};
 
+/// The way that a call went. The fast one never comes across a misuse.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Path {
+    Fast,
+    Slow,
+}
+
 pub(crate) struct Arena<A: Advice> {
     pub(super) cache: Cache,
     pub(super) counters: Counters,
@@ -80,7 +87,7 @@ impl<A: Advice> Arena<A> {
         self.counters.failures = self.counters.failures.saturating_add(1);
     }
 
-    #[cfg_attr(target_pointer_width = "64", inline)]
+    #[cfg_attr(target_pointer_width = "64", inline(always))]
     #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
     pub(crate) fn allocate_cached(&mut self, layout: Layout) -> Option<Block> {
         let block = self.cache.pop_exact(layout)?;
@@ -89,13 +96,15 @@ impl<A: Advice> Arena<A> {
         Some(block)
     }
 
-    #[cfg_attr(target_pointer_width = "64", inline)]
+    #[cfg_attr(target_pointer_width = "64", inline(always))]
     #[cfg_attr(not(target_pointer_width = "64"), inline(never))]
-    pub(crate) fn free(&mut self, block: Block) {
+    pub(crate) fn free(&mut self, block: Block) -> Path {
         let class = SizeClass::exact(block.size());
-        match self.cache.push_exact(block) {
-            Ok(()) => self.counters.freed(1, class.exact_len()),
-            Err(block) => self.free_slow(block),
+        if let Err(block) = self.cache.push_exact(block) {
+            self.free_slow(block);
+            return Path::Slow;
         }
+        self.counters.freed(1, class.exact_len());
+        Path::Fast
     }
 }

@@ -1,11 +1,11 @@
 //! The ends of one stack, and what seals it.
 //!
 //! A cache lies among the users' blocks, where an overrun can reach it. So with checks the ends have a
-//! seal, and each slot has a *shadow*, as far past the tail as the slot is past the null. A stack that
-//! fails either is given up, and its blocks leak.
+//! seal, and each slot has a *shadow*, its mirror image about the tail. A stack that fails either is
+//! given up, and its blocks leak.
 //!
 //! ```text
-//! | null | slots … | tail | shadows … |
+//! | null | slot 1 | slot 2 | tail | shadow 2 | shadow 1 | the null's, which fits no block |
 //! ```
 
 use super::Slot;
@@ -16,7 +16,7 @@ use crate::guard::{Guard, Hooks, SEAL_STEP, SEALED, seal};
 pub(super) struct Ends {
     pub(super) top: *mut Slot,
     pub(super) end: *mut Slot,
-    /// The bytes of its slots, and the seal.
+    /// The seal of those two, and the [`twinned`] depth, which the fast path does without.
     sealed: [[usize; 2]; SEALED as usize],
 }
 
@@ -33,44 +33,63 @@ pub(super) const NO_SLOTS: *mut Slot = {
 
 /// It gains what `top` does.
 #[inline(always)]
-fn digest(top: *mut Slot, end: *mut Slot, span: usize) -> usize {
-    top.addr()
-        .wrapping_add(end.addr().wrapping_add(span << 8) << 1)
+fn digest(top: *mut Slot, end: *mut Slot) -> usize {
+    top.addr().wrapping_add(end.addr() << 1)
+}
+
+/// A depth, below its complement.
+const fn twinned(depth: u16) -> usize {
+    (!depth as usize) << 16 | depth as usize
+}
+
+/// Where the shadow of `slot` is. Fixed slots have no tail, so theirs lie a word lower.
+#[inline(always)]
+fn mirror(slot: *mut Slot, end: *mut Slot) -> *mut usize {
+    let shadow = end.wrapping_byte_add(end.addr().wrapping_sub(slot.addr()));
+    shadow.wrapping_sub(COMPACT.into()).cast()
 }
 
 impl Ends {
-    /// Writes the ends of `depth` slots, which begin at `first`, and of which `len` are in use.
+    /// Writes the ends of `depth` empty slots, which begin at `first`.
     ///
     /// # Safety
-    /// `this` must be valid to write.
+    /// `this` must be valid to write, and so must the shadows of any slots.
     #[inline]
-    pub(super) unsafe fn write(this: *mut Self, first: *mut Slot, len: usize, depth: usize) {
-        let (top, end, span) = (
-            first.wrapping_add(len),
-            first.wrapping_add(depth),
-            depth * WORD,
-        );
-        let words = digest(top, end, span);
-        let sealed = [[span, seal(this.addr(), words)]; SEALED as usize];
+    pub(super) unsafe fn write(this: *mut Self, first: *mut Slot, depth: usize) {
+        let (top, end) = (first, first.wrapping_add(depth));
+        let sealed =
+            [[seal(this.addr(), digest(top, end)), twinned(depth as u16)]; SEALED as usize];
         // SAFETY: the caller's promise.
-        unsafe { this.write(Self { top, end, sealed }) };
+        unsafe {
+            this.write(Self { top, end, sealed });
+            (SEALED && depth > 0).then(|| mirror(first.sub(1), end).write(0));
+        }
     }
 
     /// Its depth, if that is sealed.
     #[inline(always)]
     pub(super) fn depth(&self) -> Option<usize> {
-        self.sealed.first().map(|[span, _]| span / WORD)
+        self.sealed.first().map(|&[_, depth]| (depth as u16).into())
+    }
+
+    #[inline(always)]
+    fn is_sealed(&self) -> bool {
+        let expected = || seal(ptr::from_ref(self).addr(), digest(self.top, self.end));
+        self.sealed.iter().all(|it| it[0] == expected())
     }
 
     #[inline(always)]
     pub(super) fn is_whole(&self) -> bool {
-        self.sealed.iter().all(|&[span, sealed]| {
-            let words = digest(self.top, self.end, span);
-            sealed == seal(ptr::from_ref(self).addr(), words)
-        })
+        self.is_sealed() && self.sealed.iter().all(|it| it[1] == twinned(it[1] as u16))
     }
 
-    /// Whether it may be used. If not, it has just been given up.
+    /// Whether `top` and `end` may be used. If not, it has just been given up.
+    #[inline(always)]
+    pub(super) fn vet_seal(&mut self) -> bool {
+        self.is_sealed() || self.give_up(ptr::from_ref(self).addr())
+    }
+
+    /// Whether all of it may be used. If not, it has just been given up.
     #[inline(always)]
     pub(super) fn vet(&mut self) -> bool {
         self.is_whole() || self.give_up(ptr::from_ref(self).addr())
@@ -81,41 +100,44 @@ impl Ends {
     fn give_up(&mut self, damage: usize) -> bool {
         Guard::alarm(damage);
         // SAFETY: the ends are borrowed.
-        unsafe { Self::write(self, NO_SLOTS, 0, 0) };
+        unsafe { Self::write(self, NO_SLOTS, 0) };
         false
-    }
-
-    /// Whether the seal says that it is empty. Otherwise its null says so.
-    #[inline(always)]
-    pub(super) fn is_known_empty(&self) -> bool {
-        (self.sealed.iter()).any(|&[span, _]| self.top.addr().wrapping_add(span) == self.end.addr())
     }
 
     #[inline(always)]
     pub(super) fn move_top(&mut self, slots: isize) {
         self.top = self.top.wrapping_offset(slots);
-        for [_, sealed] in &mut self.sealed {
-            *sealed = sealed.wrapping_add(
-                slots
-                    .cast_unsigned()
-                    .wrapping_mul(SEAL_STEP.wrapping_mul(WORD)),
-            );
+        let gain = (slots.cast_unsigned()).wrapping_mul(SEAL_STEP.wrapping_mul(WORD));
+        for [sealed, _] in &mut self.sealed {
+            *sealed = sealed.wrapping_add(gain);
         }
     }
 
     /// The shadow of the slot that is `below` the top, and what it should hold.
     ///
     /// # Safety
-    /// The ends must be whole, and that slot in use.
+    /// The ends must be sealed, and that slot in use, or a null that is not zero.
     #[inline(always)]
-    unsafe fn shadow(&self, below: usize) -> Option<(*mut usize, usize)> {
-        let (slot, [span, _]) = (self.top.wrapping_sub(below), self.sealed.first()?);
+    unsafe fn shadow(&self, below: usize) -> (*mut usize, usize) {
+        let slot = self.top.wrapping_sub(below);
         // SAFETY: the caller's promise.
         let start = unsafe { slot.cast::<*mut u8>().read() }.addr();
-        Some((
-            slot.wrapping_byte_add(span + WORD).cast(),
-            seal(slot.addr(), start),
-        ))
+        (mirror(slot, self.end), seal(slot.addr(), start))
+    }
+
+    /// Puts `start` on top.
+    ///
+    /// # Safety
+    /// The ends must be sealed, and `top` not be `end`.
+    #[inline(always)]
+    pub(super) unsafe fn push(&mut self, start: NonNull<u8>) {
+        let (slot, end) = (self.top, self.end);
+        self.move_top(1);
+        // SAFETY: the caller's promise makes it a slot of the stack, whose block has its shadows.
+        unsafe {
+            slot.write(Some(start));
+            SEALED.then(|| mirror(slot, end).write(seal(slot.addr(), start.addr().get())));
+        }
     }
 
     /// Writes the shadows of the top `count` slots.
@@ -127,22 +149,22 @@ impl Ends {
         for below in 0..count * SEALED as usize {
             // SAFETY: the caller's promise, and the stack's block has its shadows.
             unsafe {
-                self.shadow(below + 1)
-                    .inspect(|&(shadow, sealed)| shadow.write(sealed))
-            };
+                let (shadow, sealed) = self.shadow(below + 1);
+                shadow.write(sealed);
+            }
         }
     }
 
     /// Whether the top `count` slots agree with their shadows. If not, the stack has been given up.
     ///
     /// # Safety
-    /// The ends must be whole, and so many slots in use.
+    /// The ends must be sealed, and so many slots in use. A null that is not zero counts as one.
     #[inline(always)]
     pub(super) unsafe fn vet_top(&mut self, count: usize) -> bool {
-        // SAFETY: the caller's promise, and each slot in use has had its shadow written.
+        // SAFETY: the caller's promise, and each slot in use has had its shadow written, as has the null.
         let is_damaged = |&below: &usize| unsafe {
-            self.shadow(below + 1)
-                .is_some_and(|(shadow, sealed)| shadow.read() != sealed)
+            let (shadow, sealed) = self.shadow(below + 1);
+            shadow.read() != sealed
         };
         let damaged = (0..count * SEALED as usize).find(is_damaged);
         damaged.is_none_or(|below| self.give_up(self.top.wrapping_sub(below + 1).addr()))

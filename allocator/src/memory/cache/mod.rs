@@ -28,7 +28,7 @@ pub(crate) use self::stack::Stack;
 use self::stack::Tail;
 use super::block::Block;
 use crate::base::*;
-use crate::guard::{Guard, Hooks, SEALED, seal};
+use crate::guard::{Guard, Hooks, SEALED};
 
 type Slot = Option<NonNull<u8>>;
 
@@ -39,7 +39,7 @@ struct Header {
     /// The shape's own, or none once the cache is closed.
     longest_exact: usize,
     shape: Shape,
-    /// Of each of those two.
+    /// The complement of each of those two.
     seals: [[usize; 2]; SEALED as usize],
 }
 
@@ -83,7 +83,7 @@ impl History {
 
 impl Header {
     const fn seals(longest_exact: usize, shape: Shape) -> [[usize; 2]; SEALED as usize] {
-        [[seal(longest_exact, 0), seal(shape.digest(), 0)]; SEALED as usize]
+        [[!longest_exact, !shape.digest()]; SEALED as usize]
     }
 
     const fn new(shape: Shape) -> Self {
@@ -151,7 +151,7 @@ impl Cache {
                     (first, depth) = (slot.add(1), shape.depth(class));
                     slot = slot.add(SCALE * (1 + depth));
                 }
-                Ends::write(cache.0.as_ptr().add(at), first, 0, depth);
+                Ends::write(cache.0.as_ptr().add(at), first, depth);
             }
             Some(cache)
         }
@@ -232,7 +232,7 @@ impl Cache {
             seals,
             ..
         } = self.unvetted_header();
-        let is_whole = || seals.iter().all(|it| it[0] == seal(*longest_exact, 0));
+        let is_whole = || seals.iter().all(|it| it[0] == !longest_exact);
         Some(SizeClass::exact(size)).filter(|class| class.offset() < *longest_exact && is_whole())
     }
 
@@ -261,7 +261,8 @@ impl Cache {
     }
 
     /// The latest block of the exact class of `layout`, if there is one and it has the alignment.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline(always))]
+    #[cfg_attr(not(target_pointer_width = "64"), inline)]
     pub(crate) fn pop_exact(&mut self, layout: Layout) -> Option<Block> {
         let ends = self.ends(self.exact_class(layout.size())?, true);
         // SAFETY: the cache serves the class, which is the layout's.
@@ -296,10 +297,9 @@ impl Cache {
         // SAFETY: by *Stacked*, the slot below `top` is the stack's null, or a block of the class.
         unsafe {
             let ends = &mut *ends;
-            if !ends.vet() || ends.is_known_empty() || !ends.vet_top(1) {
-                return None;
-            }
+            ends.vet_seal().then_some(())?;
             let start = ends.top.sub(1).read()?;
+            ends.vet_top(1).then_some(())?;
             if align > GRANULE {
                 cold();
                 if start.addr().get() & (align - 1) != 0 {
@@ -362,13 +362,10 @@ impl Cache {
         // SAFETY: a `top` that is not `end` is a slot of the stack. The caller keeps *Stacked*.
         unsafe {
             let ends = &mut *ends;
-            let top = ends.top;
-            if !ends.vet() || top == ends.end {
+            if !ends.vet_seal() || ends.top == ends.end {
                 return Err(block);
             }
-            ends.move_top(1);
-            top.write(Some(block.into_raw()));
-            ends.seal_top(1);
+            ends.push(block.into_raw());
         }
         Ok(())
     }

@@ -152,7 +152,7 @@ impl Stack<'_> {
         };
         // SAFETY: the ends are borrowed, and the new slots begin with the old ones' blocks.
         unsafe {
-            Ends::write(self.ends, first, 0, depth);
+            Ends::write(self.ends, first, depth);
             self.raise_top(len);
         }
         self.depth = depth;

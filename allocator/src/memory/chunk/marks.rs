@@ -5,7 +5,7 @@
 
 use super::{Chunk, Origin};
 use crate::base::*;
-use crate::guard::{Ground, HARDENED, MisuseKind, seal};
+use crate::guard::{Ground, HARDENED, MisuseKind};
 
 /// One word of edge bits, and with checks one of marks.
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ impl Bits {
 /// What the first word of a freed block at `addr` holds. It only words a report.
 #[inline(always)]
 pub(crate) const fn tombstone(addr: usize) -> usize {
-    seal(addr, 0)
+    !addr
 }
 
 /// The marks of the part of a chunk that was ready when this was made. It is stale once the chunk
@@ -58,23 +58,22 @@ impl Marks {
         })
     }
 
-    /// Gives the word of `addr` any value that `f` makes of it and the bit. Returns whether that was set.
+    /// Marks or unmarks `addr`, if these cover it, and returns whether it was marked.
     ///
     /// # Safety
     /// These must not be stale, and no other CPU may be using them.
     #[inline(always)]
-    pub(super) unsafe fn change(
-        self,
-        addr: usize,
-        f: impl FnOnce(usize, usize) -> Option<usize>,
-    ) -> Option<bool> {
+    pub(super) unsafe fn set(self, addr: usize, is_live: bool) -> Option<bool> {
         let (word, bit) = self.of(addr)?;
         // SAFETY: the caller's promise, and by *Ready* the word is initialised.
-        unsafe {
-            let old = *word;
-            f(old, bit).inspect(|&new| *word = new);
-            Some(old & bit != 0)
+        let word = unsafe { &mut *word };
+        let was_marked = *word & bit != 0;
+        if is_live {
+            *word |= bit;
+        } else if was_marked {
+            *word ^= bit;
         }
+        Some(was_marked)
     }
 }
 

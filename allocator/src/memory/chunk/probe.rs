@@ -70,7 +70,7 @@ unsafe impl Ground for Chunk {
     #[inline]
     fn is_marked(self, addr: usize) -> bool {
         // SAFETY: the chunk is whole.
-        unsafe { self.marks().change(addr, |_, _| None) == Some(true) }
+        (self.marks().of(addr)).is_some_and(|(word, bit)| unsafe { *word & bit != 0 })
     }
 
     fn next_edge(self, first: usize) -> Option<usize> {

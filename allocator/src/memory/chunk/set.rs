@@ -75,18 +75,19 @@ impl Chunks {
     /// Marks or unmarks `addr`, and returns whether it was marked. No atlas may have these chunks.
     #[inline(always)]
     pub(crate) fn set_mark(&mut self, addr: usize, is_live: bool) -> bool {
-        let change = |old, bit: usize| Some(if is_live { old | bit } else { old & !bit });
         // SAFETY: the marks are not stale, and the chunks are borrowed.
-        let set = |marks: &Marks| unsafe { marks.change(addr, change) };
-        (self.recent.first().and_then(set))
-            .or_else(|| self.recall_marks(addr).and_then(set))
-            .unwrap_or(false)
+        let known = (self.recent.first()).and_then(|marks| unsafe { marks.set(addr, is_live) });
+        known.unwrap_or_else(|| self.set_other_mark(addr, is_live))
     }
 
     #[cold]
-    fn recall_marks(&mut self, addr: usize) -> Option<&Marks> {
-        *self.recent.first_mut()? = self.find(addr)?.marks();
-        self.recent.first()
+    #[inline(never)]
+    fn set_other_mark(&mut self, addr: usize, is_live: bool) -> bool {
+        self.find(addr).is_some_and(|chunk| {
+            self.recent = [chunk.marks(); HARDENED as usize];
+            // SAFETY: the marks are new, and the chunks are borrowed.
+            unsafe { chunk.marks().set(addr, is_live) == Some(true) }
+        })
     }
 
     /// For when a chunk's marks go stale.
