@@ -11,9 +11,15 @@ use runheap_model::{
 
 use self::input::Input;
 
-/// What one input may cost, in steps, and in bytes that the model fills and compares.
+/// What one input may cost, in steps, and in bytes whose pages a platform must follow.
 const MAX_STEPS: usize = 600;
-const MAX_BYTES: usize = 32 * MIB;
+const MAX_BYTES: usize = 16 * MIB;
+
+/// The steps between two of the heap's own audits. Damage lasts, so a later audit finds it too.
+const AUDIT_PERIOD: usize = 128;
+
+/// A region that may get any longer starts as zeros, and not as noise.
+const MOST_NOISE: usize = 256 * KIB;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let input = &mut Input(bytes);
@@ -29,13 +35,17 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 fn fixed(input: &mut Input, advice: impl Advice, platform: Option<Platform>) {
     let mut heap = Heap::with_advice(advice);
     heap.set_purge_policy(input.policy());
-    // Slabs begin at 8 MiB, and the longest padded blocks at 128. Both are slow to fill with noise.
+    // Slabs begin at 8 MiB, and the longest padded blocks at 128.
     let len = match input.byte() {
         255 => 128 * MIB + input.size(MIB),
         200.. => 8 * MIB + input.size(MIB),
         _ => 23 + input.size(MIB),
     };
-    let region = Region::new(input.size(MAX_PAGE), len, input.size(16 * MIB));
+    let (offset, room) = (input.size(MAX_PAGE), input.size(16 * MIB));
+    let region = match len + room > MOST_NOISE {
+        true => Region::lazy(offset, len, room),
+        false => Region::new(offset, len, room),
+    };
     drive(input, Model::new(heap, platform).with_init(region), len);
 }
 
@@ -47,6 +57,11 @@ fn sourced(input: &mut Input, advice: impl Advice, platform: Option<Platform>) {
         budget: 64 * KIB + input.size(8 * MIB),
     };
     let supplier = Supplier::new(terms, platform.clone(), input.byte().into());
+    let supplier = if terms.budget > MOST_NOISE {
+        supplier.lazy()
+    } else {
+        supplier
+    };
     // SAFETY: the supplier has the platform, which is the advice, govern its grants.
     let heap = unsafe { LockedHeap::<Spin, _, _>::with_parts(advice, supplier.clone()) };
     heap.set_purge_policy(input.policy());
@@ -54,8 +69,8 @@ fn sourced(input: &mut Input, advice: impl Advice, platform: Option<Platform>) {
     drive(input, model, terms.budget);
 }
 
-fn drive(input: &mut Input, mut model: Model<impl Subject>, len: usize) {
-    let (mut steps, mut bytes) = (0, 0);
+fn drive(input: &mut Input, model: Model<impl Subject>, len: usize) {
+    let (mut model, mut steps, mut bytes) = (model.hasty(), 0, 0);
     while !input.is_empty() && steps < MAX_STEPS && bytes < MAX_BYTES {
         // Only bursts fill and empty caches and slabs.
         let (op, repeats) = (op(input, len), input.pick(&[1, 1, 1, 1, 1, 2, 9, 70]));
@@ -64,6 +79,7 @@ fn drive(input: &mut Input, mut model: Model<impl Subject>, len: usize) {
             model.apply(op);
             let after = model.stats();
             steps += 1;
+            (steps % AUDIT_PERIOD == 0).then(|| model.check());
             bytes += after.live_bytes.abs_diff(before.live_bytes)
                 + after.total_bytes.abs_diff(before.total_bytes);
             if bytes >= MAX_BYTES || matches!(op, Op::ProbeLargest | Op::Replace { .. }) {

@@ -38,7 +38,7 @@ impl Input<'_> {
             zero_percent: 50,
             protect: true,
         };
-        Platform::new(self.pick(&[4, 16]) * KIB, temper, self.byte().into())
+        Platform::new(self.pick(&[4, 16]) * KIB, temper, self.byte().into()).hasty()
     }
 
     pub fn policy(&mut self) -> PurgePolicy {

@@ -11,6 +11,8 @@ use runheap::{Contents, PageAdvice, Refused};
 
 use crate::{host, noise};
 
+const HASTY_PAGES: usize = 16;
+
 /// How a platform behaves.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Temper {
@@ -56,6 +58,7 @@ unsafe impl Send for State {}
 #[derive(Clone)]
 pub struct Platform {
     page_size: usize,
+    is_hasty: bool,
     state: Arc<Mutex<State>>,
 }
 
@@ -75,8 +78,23 @@ impl Platform {
         };
         Self {
             page_size,
+            is_hasty: false,
             state: Arc::new(Mutex::new(state)),
         }
+    }
+
+    /// The same, before it is used, but it scrambles only one page in 16, and zeroes no
+    /// longer stretch than that. It leans on [`protect`](Temper::protect) for the others.
+    pub fn hasty(self) -> Self {
+        assert!(self.state().temper.protect);
+        Self {
+            is_hasty: true,
+            ..self
+        }
+    }
+
+    fn scrambles(&self, page: *mut u8) -> bool {
+        !self.is_hasty || (page.addr() / self.page_size).is_multiple_of(HASTY_PAGES)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -146,8 +164,11 @@ impl Platform {
 
     fn assert_untouched(&self, page: *mut u8) {
         // SAFETY: `make_volatile` filled the page, and it can be read again.
-        let untouched = unsafe { noise::matches(page, self.page_size, page.addr()) };
-        assert!(untouched, "the heap wrote to the volatile page at {page:?}");
+        let is_untouched = || unsafe { noise::matches(page, self.page_size, page.addr()) };
+        assert!(
+            !self.scrambles(page) || is_untouched(),
+            "the heap wrote to the volatile page at {page:?}"
+        );
     }
 
     /// Checks and counts a call, and returns its pages unless it is to be refused.
@@ -212,8 +233,10 @@ unsafe impl PageAdvice for Platform {
         state.tally.purged_pages += pages.len() as u64;
         for &page in &pages {
             state.volatile.insert(page.addr());
-            // SAFETY: the heap has given the page up.
-            unsafe { noise::fill(page, self.page_size, page.addr()) };
+            if self.scrambles(page) {
+                // SAFETY: the heap has given the page up.
+                unsafe { noise::fill(page, self.page_size, page.addr()) };
+            }
         }
         self.set_access(&state, pages[0], bytes.len(), false);
         Ok(())
@@ -228,7 +251,8 @@ unsafe impl PageAdvice for Platform {
             state.volatile.remove(&page.addr());
             self.assert_untouched(page);
         }
-        if state.rng.u32(..100) >= state.temper.zero_percent {
+        let is_too_long = self.is_hasty && pages.len() > HASTY_PAGES;
+        if state.rng.u32(..100) >= state.temper.zero_percent || is_too_long {
             return Ok(Contents::Unknown);
         }
         // SAFETY: the pages are still the platform's.

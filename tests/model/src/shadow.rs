@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use crate::{GRANULE, noise};
+use crate::{GRANULE, KIB, noise};
+
+/// The bytes at each end of a block that a [hasty](Shadow::hasty) shadow fills.
+const HASTY_END: usize = 16 * KIB;
 
 /// The bytes that a block of `size` adds to `used()`.
 pub(crate) fn charge(size: usize) -> usize {
@@ -20,9 +23,20 @@ pub struct Block {
     /// What it was asked for with.
     pub layout: Layout,
     phase: usize,
+    /// The bytes at each end that hold it.
+    filled: usize,
 }
 
 impl Block {
+    /// The offsets below `len` that hold noise.
+    fn ends(&self, len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let size = self.layout.size();
+        let head = self.filled.min(size);
+        let ends = [0..head, size.saturating_sub(self.filled).max(head)..size];
+        let ends = ends.into_iter().map(move |end| end.start..end.end.min(len));
+        ends.filter(|end| !end.is_empty())
+    }
+
     /// The addresses that it is charged for.
     pub fn addresses(&self) -> Range<usize> {
         self.start.addr().get()..self.start.addr().get() + charge(self.layout.size())
@@ -34,7 +48,9 @@ impl Block {
     /// They must be valid to read.
     pub unsafe fn assert_contents_at(&self, start: NonNull<u8>, len: usize) {
         // SAFETY: the caller's promise.
-        let kept = unsafe { noise::matches(start.as_ptr(), len, self.phase) };
+        let kept = self.ends(len).all(|end| unsafe {
+            noise::matches(start.add(end.start).as_ptr(), end.len(), self.phase)
+        });
         assert!(kept, "the contents of {self:?} are not at {start:?}");
     }
 
@@ -53,20 +69,44 @@ pub struct Shadow {
     ends: BTreeMap<usize, usize>,
     live_bytes: usize,
     next_phase: usize,
+    is_hasty: bool,
 }
 
 impl Shadow {
+    /// One that fills and compares only the ends of a long block.
+    pub fn hasty() -> Self {
+        Self {
+            is_hasty: true,
+            ..Self::default()
+        }
+    }
+
+    fn next_block(&self, start: NonNull<u8>, layout: Layout) -> Block {
+        Block {
+            start,
+            layout,
+            phase: self.next_phase,
+            filled: if self.is_hasty { HASTY_END } else { usize::MAX },
+        }
+    }
+
+    /// Whether a new block is zero wherever this would fill it.
+    ///
+    /// # Safety
+    /// It must be valid to read.
+    pub(crate) unsafe fn is_zero(&self, start: NonNull<u8>, layout: Layout) -> bool {
+        let mut ends = self.next_block(start, layout).ends(layout.size());
+        // SAFETY: the caller's promise.
+        ends.all(|end| unsafe { noise::is_zero(start.add(end.start).as_ptr(), end.len()) })
+    }
+
     /// Asserts that a new block is aligned and overlaps no other, then fills it and keeps it.
     ///
     /// # Safety
     /// The block must be valid to read and write until it is removed.
     pub unsafe fn insert(&mut self, start: NonNull<u8>, layout: Layout) {
         self.next_phase += 7919;
-        let block = Block {
-            start,
-            layout,
-            phase: self.next_phase,
-        };
+        let block = self.next_block(start, layout);
         let at = block.addresses();
         assert!(
             at.start.is_multiple_of(layout.align()),
@@ -75,8 +115,10 @@ impl Shadow {
         if let Some((&below, &end)) = self.ends.range(..at.end).next_back() {
             assert!(end <= at.start, "{block:?} overlaps {:#x?}", below..end);
         }
-        // SAFETY: the caller's promise, and no other block has these bytes.
-        unsafe { noise::fill(start.as_ptr(), layout.size(), block.phase) };
+        for end in block.ends(layout.size()) {
+            // SAFETY: the caller's promise, and no other block has these bytes.
+            unsafe { noise::fill(start.add(end.start).as_ptr(), end.len(), block.phase) };
+        }
         self.ends.insert(at.start, at.end);
         self.live_bytes += at.len();
         self.blocks.push(block);

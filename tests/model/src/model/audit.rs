@@ -27,15 +27,22 @@ impl Counts {
 }
 
 impl<S: Subject> Model<S> {
+    /// Asserts that the heap passes its own audit.
+    pub fn check(&mut self) {
+        if let Err(corruption) = self.subject().check() {
+            panic!("{corruption}");
+        }
+    }
+
     /// Asserts all that must hold between two steps.
     pub(super) fn audit(&mut self) {
         self.regions().for_each(Region::assert_guards);
         self.supplier.iter().for_each(Supplier::assert_guards);
         let trade = self.trade_now();
-        let subject = self.subject.as_mut().unwrap();
-        if let Err(corruption) = subject.check() {
-            panic!("{corruption}");
+        if !self.is_hasty {
+            self.check();
         }
+        let subject = self.subject.as_mut().unwrap();
         let (stats, live) = (subject.stats(), self.shadow.live_bytes());
 
         let init = self.init.as_ref().map_or(0..0, Region::addresses);

@@ -12,7 +12,7 @@ use fastrand::Rng;
 use runheap::{ChunkSource, Heap, RegionError, Stats};
 
 use self::audit::Counts;
-use crate::{GRANULE, Mix, Op, Platform, Region, Shadow, Subject, Supplier, Trade, Via};
+use crate::{GRANULE, MIB, Mix, Op, Platform, Region, Shadow, Subject, Supplier, Trade, Via};
 use crate::{noise, shadow};
 
 /// A heap, the memory that it was given, and what it should say about them.
@@ -29,6 +29,8 @@ pub struct Model<S: Subject = Heap> {
     stats: Stats,
     /// The supplier's counts after the last step.
     trade: Trade,
+    /// Whether the heap's own audit is left to [`check`](Self::check).
+    is_hasty: bool,
     /// The steps that have begun. It is shared, so as to outlive a model that fails.
     history: Rc<RefCell<Vec<Op>>>,
 }
@@ -53,10 +55,19 @@ impl<S: Subject> Model<S> {
             counts: Counts::default(),
             stats: Stats::default(),
             trade: Trade::default(),
+            is_hasty: false,
             history: Rc::default(),
         };
         model.audit();
         model
+    }
+
+    /// Trades thoroughness for speed, before any block is live: the heap audits itself only when
+    /// [asked](Self::check) and at the [finish](Self::finish), and the shadow is [hasty](Shadow::hasty).
+    pub fn hasty(mut self) -> Self {
+        assert!(self.shadow.is_empty());
+        (self.shadow, self.is_hasty) = (Shadow::hasty(), true);
+        self
     }
 
     /// Says that the heap grows from `supplier`.
@@ -171,6 +182,7 @@ impl<S: Subject> Model<S> {
     /// Frees every block. Asserts that the largest block that ever fitted fits again, or that every
     /// chunk goes back to a source that takes any.
     pub fn finish(mut self, rng: &mut Rng) {
+        self.check();
         while !self.shadow.is_empty() {
             self.apply(Op::Free {
                 block: rng.usize(..),
@@ -179,11 +191,12 @@ impl<S: Subject> Model<S> {
         if let Some(platform) = &self.platform {
             platform.refuse(0, 0);
         }
+        let is_slow = self.is_hasty && self.counts.largest > MIB;
         if let (size @ 1.., None) = (self.counts.largest, &self.supplier) {
             self.apply(Op::Allocate {
                 size,
                 align_log2: 0,
-                via: Via::Zeroed,
+                via: if is_slow { Via::Allocate } else { Via::Zeroed },
             });
             assert_eq!(
                 self.shadow.len(),
@@ -194,6 +207,7 @@ impl<S: Subject> Model<S> {
             self.apply(Op::Free { block: 0 });
         }
         self.apply(Op::Purge);
+        self.check();
         if self.supplier.as_ref().is_none_or(Supplier::takes_back) {
             assert_eq!(self.stats.source_chunks, 0);
         }
@@ -214,7 +228,7 @@ impl<S: Subject> Model<S> {
         self.audit_place(block, layout);
         // SAFETY: the block is live, and lies in a region.
         unsafe {
-            let is_zero = via != Via::Zeroed || noise::is_zero(block.as_ptr(), layout.size());
+            let is_zero = via != Via::Zeroed || self.shadow.is_zero(block, layout);
             assert!(is_zero, "the zeroed block at {block:?} is not zero");
             self.shadow.insert(block, layout);
         }
