@@ -244,6 +244,7 @@ impl Checked {
     }
 }
 
+// Each method is `#[inline]`, so that a build with no use for them does not compile them.
 impl Core for Checked {
     type Plan = Region;
 
@@ -252,28 +253,34 @@ impl Core for Checked {
         heap: MaybeUninit::uninit(),
     };
 
+    #[inline]
     fn plan(region: Region) -> Result<Region, RegionError> {
         Ok(region)
     }
 
+    #[inline]
     fn add(&mut self, region: Region, _: bool) -> Result<(), RegionError> {
         self.heap().arena.engine.add(region)
     }
 
+    #[inline]
     fn overlaps(&mut self, first: usize, last: usize) -> bool {
         self.heap().arena.engine.overlaps(first, last)
     }
 
+    #[inline]
     fn alloc(heap: &Masked<Self>, layout: Layout) -> *mut u8 {
         let block = heap.with(|it| it.heap().allocate(layout).ok());
         block.flatten().map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
+    #[inline]
     unsafe fn dealloc(heap: &Masked<Self>, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
         heap.with(|it| unsafe { it.heap().deallocate(NonNull::new_unchecked(block), layout) });
     }
 
+    #[inline]
     unsafe fn realloc(heap: &Masked<Self>, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promise.
         let resize = |it: &mut Self| unsafe {
@@ -284,32 +291,39 @@ impl Core for Checked {
         (heap.with(resize).flatten()).map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
+    #[inline]
     fn size(&mut self) -> usize {
         self.heap().size()
     }
 
+    #[inline]
     fn used(&mut self) -> usize {
         self.heap().used()
     }
 
+    #[inline]
     fn free(&mut self) -> usize {
         self.heap().free()
     }
 
+    #[inline]
     fn stats(&mut self) -> Stats {
         self.heap().stats()
     }
 
+    #[inline]
     fn check(&mut self) -> Result<(), Corruption> {
         self.heap().check()
     }
 
+    #[inline]
     fn chunk(&mut self, cursor: &mut Option<usize>, scale: Scale) -> Option<ChunkReport> {
         self.heap()
             .chunks(scale)
             .nth(cursor.replace((*cursor)? + 1)?)
     }
 
+    #[inline]
     fn stretch(&mut self, cursor: &mut Option<usize>) -> Option<PageStretch> {
         self.heap().page_map().nth(cursor.replace((*cursor)? + 1)?)
     }

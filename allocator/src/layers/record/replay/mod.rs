@@ -54,6 +54,8 @@ pub type Feed<'a> = &'a mut dyn FnMut(&mut dyn FnMut(&[Step]) -> bool);
 
 /// Whether a heap in `memory` meets every request of the steps that `feed` gives. A step that makes no
 /// sense for its slot fails. For `HalfFirmware`, `memory` is the real region doubled.
+// Only a kernel that calls it then compiles its heaps. On the host it gets this crate's `opt-level`.
+#[cfg_attr(target_os = "none", inline)]
 pub fn fits(
     subject: Subject,
     memory: &mut [MaybeUninit<u8>],
