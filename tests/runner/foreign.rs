@@ -92,6 +92,23 @@ fn a_kernel_for_buddy_system_allocator_moves_by_its_dependency_line() {
 }
 
 #[test]
+fn firmware_for_embedded_alloc_moves_by_the_readmes_dependency_line() {
+    let project = Project::new("embedded");
+    let runs_on = |heap| {
+        let run = project.cargo_on("cortex-m3", "run", "firmware", &[]);
+        run.prints(&["the sum is 5050\n400 used", heap]);
+    };
+    runs_on("on embedded_alloc::");
+
+    let readme = fs::read_to_string(workspace().join("README.md")).unwrap();
+    let line = (readme.split('`')).find(|code| code.starts_with("embedded-alloc = "));
+    let path = format!("path = {}", json!(workspace().join("allocator")));
+    let line = line.unwrap().replace(r#"git = "URL""#, &path);
+    project.edit_manifest(r#"embedded-alloc = "0.7""#, &line);
+    runs_on("on runheap::");
+}
+
+#[test]
 fn a_kernels_own_defmt_logger_is_decoded_in_either_encoding_with_its_text() {
     let project = Project::new("foreign");
     for features in ["defmt", "defmt,defmt/encoding-raw"] {
