@@ -16,6 +16,7 @@ struct Recipe {
 }
 
 impl Recipe {
+    #[track_caller]
     fn follow(page: &str, heading: &str) -> Self {
         let page = fs::read_to_string(workspace().join("docs").join(page)).unwrap();
         let (_, section) = page.split_once(&format!("# {heading}\n")).unwrap();

@@ -56,6 +56,7 @@ fn a_kernel_for_linked_list_allocator_moves_to_runheap_by_its_dependency_line() 
 }
 
 /// Boots `binary` with a dependency of that `name` and `version`, and again with our `package` there.
+#[track_caller]
 fn switch(binary: &str, (name, version): (&str, &str), package: &str, lines: &[&str]) {
     let project = Project::new("foreign");
     // In 0.9, the default features need a nightly compiler.

@@ -1,6 +1,8 @@
 //! A user's project, outside the workspace.
 
-use std::fs;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -13,8 +15,20 @@ use crate::support::{Exits, Run, runheap, workspace};
 pub(crate) struct Project(TempDir);
 
 impl Project {
+    /// Each place that calls this gets the same folder, version and times of change in every run, so
+    /// cargo builds its copy only once. It must have only one at a time.
+    #[track_caller]
     pub(crate) fn new(fixture: &str) -> Self {
-        let folder = tempfile::Builder::new().prefix("my os, v2").tempdir();
+        let mut hasher = DefaultHasher::new();
+        (workspace(), Location::caller()).hash(&mut hasher);
+        let id = format!("{:x}", hasher.finish());
+        let name = format!("my os, v2 {id}");
+        // A run that was killed has left its own.
+        _ = fs::remove_dir_all(std::env::temp_dir().join(&name));
+        let folder = tempfile::Builder::new()
+            .prefix(&name)
+            .rand_bytes(0)
+            .tempdir();
         let project = Self(folder.unwrap());
         copy(
             &workspace().join("tests/fixtures").join(fixture),
@@ -24,6 +38,8 @@ impl Project {
         // A JSON string is also a TOML one.
         let checkout = json!(workspace()).to_string();
         let manifest = manifest.replace("CHECKOUT", checkout.trim_matches('"'));
+        // Cargo tells copies apart by their versions, and not by their folders.
+        let manifest = manifest.replacen("0.1.0", &format!("0.1.0-copy{id}"), 1);
         fs::write(project.path("Cargo.toml"), manifest).unwrap();
         // With the versions that are downloaded already.
         fs::copy(workspace().join("Cargo.lock"), project.path("Cargo.lock")).unwrap();
@@ -80,7 +96,11 @@ fn copy(from: &Path, to: &Path) {
         if entry.path().is_dir() {
             copy(&entry.path(), &to.join(entry.file_name()));
         } else {
-            fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+            let to = to.join(entry.file_name());
+            fs::copy(entry.path(), &to).unwrap();
+            let modified = entry.metadata().unwrap().modified().unwrap();
+            let copy = File::options().write(true).open(to).unwrap();
+            copy.set_modified(modified).unwrap();
         }
     }
 }
