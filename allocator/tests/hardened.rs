@@ -357,6 +357,77 @@ fn no_stray_write_outside_the_live_blocks_steers_a_heap_into_them() {
 }
 
 #[test]
+fn a_pointer_into_memory_that_was_never_used_is_foreign_whatever_its_marks_hold() {
+    let _turn = turn();
+    let (heap, bytes) = (LockedHeap::empty(), 16 << 20);
+    let start = Box::leak(vec![0xff_u8; bytes].into_boxed_slice()).as_mut_ptr();
+    // SAFETY: the region is leaked. The free is the fault under test.
+    unsafe {
+        heap.lock().init(start, bytes);
+        let unused = take(&heap, 64).add(bytes / 2);
+        heap.dealloc(unused, layout(64));
+        reported(ForeignPointer, unused);
+    }
+}
+
+/// Has `damage` write to the ends of a stack that has a block of 208 bytes on top, in a heap that is so
+/// many percent full. Returns the reports of a request for that block, and then of a purge.
+fn with_damaged_stack(percent: usize, damage: impl Fn(*mut usize)) -> [usize; 2] {
+    const BYTES: usize = 1 << 20;
+    let heap = LockedHeap::empty();
+    let start =
+        Box::leak(vec![0_usize; BYTES / size_of::<usize>()].into_boxed_slice()).as_mut_ptr();
+    // SAFETY: the region is leaked, and is read only while the heap is not in a call.
+    unsafe {
+        heap.lock().init(start.cast(), BYTES);
+        // A class gets no slots in the first thousand allocations.
+        let burst = || {
+            let blocks = [(); 8].map(|()| take(&heap, 208));
+            blocks.map(|block| heap.dealloc(block, layout(208)))
+        };
+        (0..200).for_each(|_| _ = burst());
+        while heap.used() < BYTES / 100 * percent {
+            take(&heap, 20_000);
+        }
+        (0..200).for_each(|_| _ = burst());
+        let block = take(&heap, 208);
+        heap.dealloc(block, layout(208));
+
+        let words = (0..BYTES / size_of::<usize>()).map(|at| start.add(at));
+        let holding = |value| words.clone().filter(move |word| word.read() == value);
+        let mut tops = holding(block.addr()).flat_map(|slot| holding(slot.add(1).addr()));
+        damage(tops.next().unwrap());
+    }
+    take(&heap, 208);
+    let first = REPORTS.take().len();
+    heap.purge();
+    take(&heap, 50_000);
+    [first, REPORTS.take().len()]
+}
+
+#[test]
+fn a_slot_that_is_zeroed_does_not_pass_for_an_empty_stack() {
+    let _turn = turn();
+    for percent in [1, 84].into_iter().filter(|_| !CHECKED) {
+        // SAFETY: the first word of the ends points just above the slot.
+        let zero = |ends: *mut usize| unsafe { ends.with_addr(*ends).sub(1).write(0) };
+        assert_eq!(with_damaged_stack(percent, zero), [1, 0]);
+    }
+}
+
+#[test]
+fn no_plausible_word_passes_for_the_depth_of_a_stack() {
+    let _turn = turn();
+    let words: [fn(usize, usize) -> usize; 4] =
+        [|_, next| next, |own, _| own - 1, |_, _| 0xffff, |_, _| 0];
+    for word in words.into_iter().filter(|_| !CHECKED) {
+        // SAFETY: the depth is the last of the four words of the ends, and the next class's follow.
+        let write = |ends: *mut usize| unsafe { *ends.add(3) = word(*ends.add(3), *ends.add(7)) };
+        assert_eq!(with_damaged_stack(1, write).iter().sum::<usize>(), 1);
+    }
+}
+
+#[test]
 fn the_marks_take_under_a_fiftieth_of_a_heap_and_nothing_of_a_block() {
     for bytes in [8 << 10, 1 << 20].into_iter().filter(|_| !CHECKED) {
         let heaps: [&dyn GlobalAlloc; 2] = [&locked(bytes), &firmware(bytes)];

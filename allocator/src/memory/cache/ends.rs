@@ -16,7 +16,7 @@ use crate::guard::{Guard, Hooks, SEAL_STEP, SEALED, seal};
 pub(super) struct Ends {
     pub(super) top: *mut Slot,
     pub(super) end: *mut Slot,
-    /// The seal of those two, and the [`twinned`] depth, which the fast path does without.
+    /// The seal of those two, and the [`sealed_depth`], which the fast path does without.
     sealed: [[usize; 2]; SEALED as usize],
 }
 
@@ -37,9 +37,11 @@ fn digest(top: *mut Slot, end: *mut Slot) -> usize {
     top.addr().wrapping_add(end.addr() << 1)
 }
 
-/// A depth, below its complement.
-const fn twinned(depth: u16) -> usize {
-    (!depth as usize) << 16 | depth as usize
+/// A `depth`, below a seal that fits only the ends at `addr`, and only while they have this `end`.
+#[inline(always)]
+fn sealed_depth(addr: usize, end: *mut Slot, depth: u16) -> usize {
+    let depth = usize::from(depth);
+    seal(addr, end.addr().wrapping_add(depth)) << u16::BITS | depth
 }
 
 /// Where the shadow of `slot` is. Fixed slots have no tail, so theirs lie a word lower.
@@ -57,8 +59,11 @@ impl Ends {
     #[inline]
     pub(super) unsafe fn write(this: *mut Self, first: *mut Slot, depth: usize) {
         let (top, end) = (first, first.wrapping_add(depth));
-        let sealed =
-            [[seal(this.addr(), digest(top, end)), twinned(depth as u16)]; SEALED as usize];
+        let seals = [
+            seal(this.addr(), digest(top, end)),
+            sealed_depth(this.addr(), end, depth as u16),
+        ];
+        let sealed = [seals; SEALED as usize];
         // SAFETY: the caller's promise.
         unsafe {
             this.write(Self { top, end, sealed });
@@ -80,7 +85,9 @@ impl Ends {
 
     #[inline(always)]
     pub(super) fn is_whole(&self) -> bool {
-        self.is_sealed() && self.sealed.iter().all(|it| it[1] == twinned(it[1] as u16))
+        let is_true =
+            |word| word == sealed_depth(ptr::from_ref(self).addr(), self.end, word as u16);
+        self.is_sealed() && self.sealed.iter().all(|it| is_true(it[1]))
     }
 
     /// Whether `top` and `end` may be used. If not, it has just been given up.
@@ -93,6 +100,15 @@ impl Ends {
     #[inline(always)]
     pub(super) fn vet(&mut self) -> bool {
         self.is_whole() || self.give_up(ptr::from_ref(self).addr())
+    }
+
+    /// Gives it up if the zero that is below its top is not its null, but a slot that was overwritten.
+    #[inline(always)]
+    pub(super) fn vet_null(&mut self) {
+        let has_slots_in_use = |depth| self.top.wrapping_add(depth) != self.end;
+        if self.depth().is_some_and(has_slots_in_use) {
+            self.give_up(self.top.wrapping_sub(1).addr());
+        }
     }
 
     /// Returns false.

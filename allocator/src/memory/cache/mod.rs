@@ -298,7 +298,10 @@ impl Cache {
         unsafe {
             let ends = &mut *ends;
             ends.vet_seal().then_some(())?;
-            let start = ends.top.sub(1).read()?;
+            let Some(start) = ends.top.sub(1).read() else {
+                ends.vet_null();
+                return None;
+            };
             ends.vet_top(1).then_some(())?;
             if align > GRANULE {
                 cold();
