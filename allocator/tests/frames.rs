@@ -76,6 +76,16 @@ fn frames_that_were_all_taken_and_freed_merge_again() {
 }
 
 #[test]
+fn large_frames_come_from_the_section_in_use_while_it_has_any() {
+    let mut map = map_of(&[8 << 30..9 << 30]);
+    let large = Request::frames(512).aligned(2 << 20);
+    let taken: Vec<_> = (0..257).map(|_| map.allocate(large).unwrap()).collect();
+    // SAFETY: nothing uses it.
+    unsafe { map.free(taken[0], 512) }.unwrap();
+    assert_eq!(map.allocate(large).unwrap().abs_diff(taken[256]), 2 << 20);
+}
+
+#[test]
 fn no_request_is_too_wild() {
     let mut map = map_of(&[0..64 * MIB, u64::MAX - GIB..u64::MAX]);
     let before = map.stats();

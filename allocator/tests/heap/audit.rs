@@ -84,6 +84,32 @@ fn check_notices_an_overrun_into_the_header_of_a_slab() {
 }
 
 #[test]
+fn check_notices_a_write_to_the_top_of_a_stack_or_to_the_null_below_it() {
+    let mut fixture = Fixture::new(MIB);
+    // A class gets no slots in the first thousand allocations.
+    let mut latest = 0;
+    for _ in 0..200 {
+        for block in [(); 8].map(|()| fixture.take(208)) {
+            latest = block.start.addr().get();
+            fixture.free(block);
+        }
+    }
+    let start = fixture.region.start().cast::<usize>();
+    // SAFETY: the region was filled with noise, and the heap is not in a call.
+    let word = |addr| unsafe { start.with_addr(addr).read() };
+    let words = fixture.region.addresses().step_by(WORD);
+    let holding = |value| words.clone().filter(move |&addr| word(addr) == value);
+    let mut tops = holding(latest).flat_map(|slot| holding(slot + WORD));
+    let top = tops.next().unwrap();
+    let mut below = (1..).map(|slots| word(top) - slots * WORD);
+    let null = below.find(|&addr| word(addr) == 0).unwrap();
+
+    assert_noticed(&fixture, null, |_| latest);
+    assert_noticed(&fixture, top, |old| old + 1);
+    assert_noticed(&fixture, top, |_| null);
+}
+
+#[test]
 fn check_notices_a_double_free_of_a_cached_block() {
     for len in [MIB, 16 * MIB] {
         let mut fixture = Fixture::new(len);
