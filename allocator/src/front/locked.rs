@@ -66,7 +66,7 @@ impl LockedHeap {
     ///
     /// # Safety
     /// As for `Heap::init`.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     pub unsafe fn new(heap_bottom: *mut u8, heap_size: usize) -> Self {
         let heap = Self::empty();
         // SAFETY: the caller's promise.

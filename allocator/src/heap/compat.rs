@@ -8,6 +8,7 @@ use crate::memory::Advice;
 use crate::platform::NoAdvice;
 
 // Were these not `#[inline]`, this crate would compile a whole heap, and then its user would again.
+// But a microcontroller's build for size shares this crate's copy, and is smaller for it.
 impl Heap {
     /// A heap with no memory: every request fails until it is given some.
     pub const fn empty() -> Self {
@@ -21,7 +22,7 @@ impl Heap {
     ///
     /// # Safety
     /// As for `init`.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     pub unsafe fn new(heap_bottom: *mut u8, heap_size: usize) -> Self {
         let mut heap = Self::empty();
         // SAFETY: the caller's promise.
@@ -33,7 +34,7 @@ impl Heap {
     ///
     /// # Panics
     /// As [`init`](Self::init) does.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     pub fn from_slice(mem: &'static mut [MaybeUninit<u8>]) -> Self {
         let mut heap = Self::empty();
         heap.init_from_slice(mem);
@@ -44,7 +45,7 @@ impl Heap {
     ///
     /// # Panics
     /// If it has one already, and as [`init`](Self::init) does.
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     pub fn init_from_slice(&mut self, mem: &'static mut [MaybeUninit<u8>]) {
         assert!(!self.has_init_region(), "the heap is already initialised");
         // SAFETY: the bytes are exclusive and live for ever, and there is no advice to govern them.

@@ -244,7 +244,7 @@ impl Checked {
     }
 }
 
-// Each method is `#[inline]`, so that a build with no use for them does not compile them.
+// The methods are inline where `Heap::new` is, and for the same reason.
 impl Core for Checked {
     type Plan = Region;
 
@@ -253,34 +253,34 @@ impl Core for Checked {
         heap: MaybeUninit::uninit(),
     };
 
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     fn plan(region: Region) -> Result<Region, RegionError> {
         Ok(region)
     }
 
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     fn add(&mut self, region: Region, _: bool) -> Result<(), RegionError> {
         self.heap().arena.engine.add(region)
     }
 
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     fn overlaps(&mut self, first: usize, last: usize) -> bool {
         self.heap().arena.engine.overlaps(first, last)
     }
 
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     fn alloc(heap: &Masked<Self>, layout: Layout) -> *mut u8 {
         let block = heap.with(|it| it.heap().allocate(layout).ok());
         block.flatten().map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     unsafe fn dealloc(heap: &Masked<Self>, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
         heap.with(|it| unsafe { it.heap().deallocate(NonNull::new_unchecked(block), layout) });
     }
 
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     unsafe fn realloc(heap: &Masked<Self>, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promise.
         let resize = |it: &mut Self| unsafe {
@@ -291,39 +291,39 @@ impl Core for Checked {
         (heap.with(resize).flatten()).map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     fn size(&mut self) -> usize {
         self.heap().size()
     }
 
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     fn used(&mut self) -> usize {
         self.heap().used()
     }
 
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     fn free(&mut self) -> usize {
         self.heap().free()
     }
 
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     fn stats(&mut self) -> Stats {
         self.heap().stats()
     }
 
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     fn check(&mut self) -> Result<(), Corruption> {
         self.heap().check()
     }
 
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     fn chunk(&mut self, cursor: &mut Option<usize>, scale: Scale) -> Option<ChunkReport> {
         self.heap()
             .chunks(scale)
             .nth(cursor.replace((*cursor)? + 1)?)
     }
 
-    #[inline]
+    #[cfg_attr(target_pointer_width = "64", inline)]
     fn stretch(&mut self, cursor: &mut Option<usize>) -> Option<PageStretch> {
         self.heap().page_map().nth(cursor.replace((*cursor)? + 1)?)
     }
