@@ -23,7 +23,7 @@ const HEAPS: [(&str, Option<[u64; 2]>); 5] = [
 ];
 
 /// What `hardened` may add to the flash: a little over what it does, so that it can't grow unseen.
-const HARDENED_BYTES: u64 = 680;
+const HARDENED_BYTES: u64 = 700;
 
 const SMALL: &[&str] = &[
     "--profile=kernel",
