@@ -55,7 +55,7 @@ fn main() -> ExitCode {
     let asked_for_checks = arguments.extract_if(.., |flag| flag == "--checked").count() > 0;
     if runheap::HARDENED != asked_for_checks {
         eprintln!(
-            "error: runheap's feature `checked` and the flag --checked go together, so that its figures are never taken for the default ones"
+            "error: the flag --checked goes with runheap's feature `hardened`, `wipe` or `checked`, so that their figures are never taken for the default ones"
         );
         return ExitCode::from(2);
     }
