@@ -143,7 +143,8 @@ impl<A: Advice> Heap<A> {
         self.arena.used()
     }
 
-    /// `size() - used()`, less any headers and fences under `checked`. [`stats`](Self::stats) tells the metadata from the rest.
+    /// `size() - used()`, less any headers and fences under `checked`. [`stats`](Self::stats) tells the
+    /// metadata from the rest.
     pub fn free(&self) -> usize {
         self.arena.unused()
     }

@@ -59,7 +59,8 @@ impl FirmwareHeap {
     /// Gives the heap the `size` bytes at `start_addr`, as embedded-alloc's `init` does.
     ///
     /// 100 bytes can serve a block. If there are too few for that, the heap stays empty: its size is
-    /// zero, and [`explain`](TryStats::explain) says so. [`add_region`](Self::add_region) gives an error instead.
+    /// zero, and [`explain`](TryStats::explain) says so. [`add_region`](Self::add_region) gives an
+    /// error instead.
     ///
     /// # Panics
     /// If it has been called before, or there are not even two words.

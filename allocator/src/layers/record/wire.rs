@@ -5,10 +5,10 @@
 //! ```
 //!
 //! The markers and the escape are those of the runner's other frames. `head` is `0b10`, three bits of
-//! an [`Op`], and three more: a [`Note`], the count of an `Extra`, or the low bits of the alignment's logarithm. There are up to
-//! four numbers, in LEB128, and zeros at their end are left out. `check` is the top seven bits of a
-//! hash of every head and number since the last [`Note::Sync`] began, so a frame that is missing is
-//! noticed too.
+//! an [`Op`], and three more: a [`Note`], the count of an `Extra`, or the low bits of the alignment's
+//! logarithm. There are up to four numbers, in LEB128, and zeros at their end are left out. `check` is
+//! the top seven bits of a hash of every head and number since the last [`Note::Sync`] began, so a
+//! frame that is missing is noticed too.
 //!
 //! | Frame | Numbers |
 //! |---|---|

@@ -25,8 +25,8 @@ use crate::memory::with_size;
 /// `allocate` and the like are deprecated here: call `allocate_tagged` and its kin instead.
 ///
 /// Each block is four bytes longer. Aligned pages are not: their tags are in a table, which takes 300
-/// bytes of the heap for each 256 KiB that they span, for as long as any is live. `realloc` gives a block the current scope's tag, whether it
-/// moves or not, and leaves the tag alone if it fails.
+/// bytes of the heap for each 256 KiB that they span, for as long as any is live. `realloc` gives a block
+/// the current scope's tag, whether it moves or not, and leaves the tag alone if it fails.
 pub struct Tagged<'a, H, T> {
     heap: H,
     tags: &'a T,

@@ -81,8 +81,8 @@ impl<'heap, H> Hooked<'heap, H> {
         self
     }
 
-    /// A report on the last request that failed, if one has, however long ago. It does not allocate or wait, so a panic
-    /// handler can call it.
+    /// A report on the last request that failed, if one has, however long ago. It does not allocate or
+    /// wait, so a panic handler can call it.
     pub fn last_failure(&self) -> Option<Shortage>
     where
         H: TryStats,
