@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 use object::{Object, ObjectSection, ObjectSymbol};
 use serde_json::json;
 
-use crate::profiling::assert_shares;
+use crate::profiling::assert_sampled_shares;
 use crate::project::Project;
-use crate::support::{Exits, Kernels, Run, line_of, runheap};
+use crate::support::{Exits, Kernels, Run, hung_in, line_of, runheap};
 
 const BOARDS: [&str; 4] = ["cortex-m3", "cortex-m0", "riscv64", "aarch64"];
 /// Those with a device tree and several CPUs.
@@ -235,9 +235,9 @@ fn a_fault_has_its_cause_and_a_backtrace_from_the_instruction() {
 fn a_kernel_is_sampled_and_its_hang_is_found_from_outside() {
     for board in BOARDS {
         let file = kernel(board, "faults");
-        let run = runheap(&["--json", "boot", file, "work", "--sample"]).exits(0);
-        assert_shares(&run, ["faults::three_parts", "faults::one_part"]);
-        let run = runheap(&["boot", file, "hang", "--timeout=1"]).exits(1);
+        let work = runheap(&["--json", "boot", file, "work", "--sample"]);
+        assert_sampled_shares(["faults::three_parts", "faults::one_part"], work);
+        let run = hung_in("faults::wait", || runheap(&["boot", file, "hang"]));
         run.says(&["timed out", "CPU 0 was at", "faults::wait", "faults::main"]);
     }
 }

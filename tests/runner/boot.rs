@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Exits, kernel, line_of, runheap, stunt};
+use crate::support::{Exits, hung_in, kernel, line_of, runheap, stunt};
 
 #[test]
 fn logs_have_levels_and_source_lines_and_no_escape_gets_through() {
@@ -47,9 +47,11 @@ fn frames_after_garbage_are_still_read() {
 
 #[test]
 fn a_hang_times_out_and_is_found_on_each_cpu() {
-    let run = stunt("hang").args(["--timeout=3", "--cpus=3"]).exits(1);
+    let run = hung_in("mishaps::hang", || {
+        runheap(&["boot", kernel("stunts"), "stunt=hang", "--cpus=3"])
+    });
     run.says(&[
-        "timed out after 3 s",
+        "timed out after",
         "CPU 0 was running",
         "mishaps::hang",
         &line_of("mishaps.rs", "spin_loop();"),
@@ -60,7 +62,7 @@ fn a_hang_times_out_and_is_found_on_each_cpu() {
 
 #[test]
 fn a_hang_in_a_handler_is_traced_to_the_instruction_that_faulted() {
-    let run = stunt("hang-in-handler").arg("--timeout=3").exits(1);
+    let run = hung_in("mishaps::hang", || stunt("hang-in-handler"));
     run.says(&[
         "mishaps::hang",
         &line_of("mishaps.rs", "mov byte ptr"),

@@ -8,9 +8,9 @@ use std::sync::OnceLock;
 
 use tempfile::TempDir;
 
-use crate::profiling::assert_shares;
+use crate::profiling::assert_sampled_shares;
 use crate::project::Project;
-use crate::support::{Exits, runheap, workspace};
+use crate::support::{Exits, hung_in, runheap, workspace};
 
 /// The file of one of the fixture's kernels. `higher` has booted by itself, so GRUB's tools are there.
 fn kernel(name: &str) -> PathBuf {
@@ -87,12 +87,7 @@ impl Image {
         ]);
 
         // From here on the kernel sends nothing first, so it has to be located from outside.
-        // The deadline has to leave time for GRUB, however busy the host is.
-        let deadlines = ["--timeout=3", "--timeout=10", "--timeout=60"].into_iter();
-        let mut runs = deadlines.map(|deadline| self.boot(&["hang", deadline], symbols).exits(1));
-        let run = runs
-            .find(|run| run.stderr.contains("wait_for_ever"))
-            .unwrap();
+        let run = hung_in("wait_for_ever", || self.boot(&["hang"], symbols));
         run.says(&[
             "CPU 0 was halted, with interrupts off",
             "0: upstairs::wait_for_ever",
@@ -103,10 +98,9 @@ impl Image {
             &line_of("wait_for_ever();"),
         ]);
 
-        let run = self.boot(&["--json", "work", "--sample"], symbols).exits(0);
-        assert_shares(&run, ["upstairs::three_parts", "upstairs::one_part"]);
-        let hottest = &run.json()["scenes"]["profile"]["top"][0];
-        assert_eq!(hottest["function"], "upstairs::three_parts");
+        let work = self.boot(&["--json", "work", "--sample"], symbols);
+        let profile = assert_sampled_shares(["upstairs::three_parts", "upstairs::one_part"], work);
+        assert_eq!(profile["top"][0]["function"], "upstairs::three_parts");
 
         self.boot(&["fault"], symbols).exits(1).says(&[
             "triple fault",

@@ -1,11 +1,12 @@
 //! The scenes `pmu` and `profile`, and a user's own kernel under the profiler.
 
-use std::fs;
 use std::path::Path;
+use std::process::Command;
+use std::{array, fs};
 
 use serde_json::{Value, json};
 
-use crate::support::{Exits, Run, kernel, runheap};
+use crate::support::{Exits, kernel, runheap};
 
 const FOLDER: &str = "RUNHEAP_OUT_DIR";
 
@@ -27,24 +28,42 @@ fn samples_within(profile: &Value, function: &str) -> u64 {
     stacks.iter().map(|(_, samples)| samples).sum()
 }
 
-/// Asserts that `--sample` gave these functions 75% and 25% of the time, to within ten points.
+/// Asserts that these functions get 75% and 25% of the samples, to within ten points, and gives the
+/// last profile. Chance can move a short run's shares further than that, so profiles are added up
+/// until two standard errors fit in what is left of the ten points.
 #[track_caller]
-pub(crate) fn assert_shares(run: &Run, functions: [&str; 2]) {
-    run.says(&[
-        "function",
-        "QEMU's monitor",
-        "times are emulated",
-        "flame_graph",
-    ]);
-    let profile = &run.json()["scenes"]["profile"];
-    let all = samples_within(profile, "");
-    for (function, share) in functions.into_iter().zip([75, 25]) {
-        let percent = 100 * samples_within(profile, function) / all;
-        assert!(
-            percent.abs_diff(share) <= 10,
-            "{function}: {percent}% of {all}"
-        );
+fn assert_shares(functions: [&str; 2], mut next_profile: impl FnMut() -> Value) -> Value {
+    const MOST_SAMPLES: u64 = 3_000;
+    let (mut all, mut within) = (0, [0; 2]);
+    while all < MOST_SAMPLES {
+        let profile = next_profile();
+        let samples = samples_within(&profile, "");
+        assert!(samples > 0, "{profile}");
+        all += samples;
+        within = array::from_fn(|at| within[at] + samples_within(&profile, functions[at]));
+        let error = (0.75 * 0.25 / all as f64).sqrt();
+        let is_near =
+            |count, share: f64| (count as f64 / all as f64 - share).abs() + 2.0 * error <= 0.1;
+        if is_near(within[0], 0.75) && is_near(within[1], 0.25) {
+            return profile;
+        }
     }
+    panic!("{functions:?} have {within:?} of {all} samples");
+}
+
+/// The same, for a command that has `--json` and `--sample`.
+#[track_caller]
+pub(crate) fn assert_sampled_shares(functions: [&str; 2], mut boot: Command) -> Value {
+    assert_shares(functions, || {
+        let run = boot.exits(0);
+        run.says(&[
+            "function",
+            "QEMU's monitor",
+            "times are emulated",
+            "flame_graph",
+        ]);
+        run.json()["scenes"]["profile"].take()
+    })
 }
 
 #[test]
@@ -122,19 +141,11 @@ fn the_scene_profile_finds_the_real_workloads_on_every_cpu() {
 fn work_in_the_ratio_three_to_one_gets_those_shares_with_interrupts_masked_or_not() {
     for interrupts in ["interrupts=off", "interrupts=on"] {
         let folder = tempfile::tempdir().unwrap();
-        let saved = runheap(&["--json", "boot", kernel("profiled"), interrupts])
-            .env(FOLDER, folder.path().join("new"))
-            .exits(0)
-            .json();
-        let profile = &saved["scenes"]["profile"];
-        let all = samples_within(profile, "");
-        for (function, share) in [("three_parts", 75), ("one_part", 25)] {
-            let percent = 100 * samples_within(profile, function) / all;
-            assert!(
-                percent.abs_diff(share) <= 10,
-                "{function}: {percent}% of {all}"
-            );
-        }
+        let mut boot = runheap(&["--json", "boot", kernel("profiled"), interrupts]);
+        boot.env(FOLDER, folder.path().join("new"));
+        let profile = assert_shares(["three_parts", "one_part"], || {
+            boot.exits(0).json()["scenes"]["profile"].take()
+        });
 
         let file = |key: &str| {
             let path = Path::new(profile["files"][key].as_str().unwrap());

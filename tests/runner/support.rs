@@ -50,6 +50,14 @@ pub(crate) fn stunt(name: &str) -> Command {
     runheap(&["boot", kernel("stunts"), &format!("stunt={name}")])
 }
 
+/// A run that timed out in `function`. A busy host may need longer to get there, so the deadline grows.
+pub(crate) fn hung_in(function: &str, boot: impl Fn() -> Command) -> Run {
+    let deadlines = ["1", "3", "10", "60"].into_iter();
+    let mut runs = deadlines.map(|seconds| boot().args(["--timeout", seconds]).exits(1));
+    runs.find(|run| run.stderr.contains(function))
+        .expect(function)
+}
+
 /// `file:line` for the line that holds `code`, in the source of a test kernel or an example.
 pub(crate) fn line_of(file: &str, code: &str) -> String {
     let folders = [
