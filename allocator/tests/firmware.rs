@@ -9,9 +9,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fastrand::Rng;
-use runheap::{
-    Aligned, CHECKED, Cause, Chain, FirmwareHeap, HARDENED, Hooked, RegionError, TryStats,
-};
+use runheap::{Aligned, CHECKED, Cause, Chain, FirmwareHeap, Hooked, RegionError, TryStats};
+use runheap_model::LEAST_REGION;
 use runheap_model::tags::{layout, region};
 
 const GRANULE: usize = 2 * size_of::<usize>();
@@ -62,7 +61,7 @@ fn a_region_serves_a_block_or_is_said_to_be_too_small() {
             assert!(CHECKED || take(&inited, 1).is_some());
         } else {
             assert_eq!(result, Err(RegionError::TooSmall));
-            assert!(len < if HARDENED { 150 } else { 100 }, "{len}");
+            assert!(len < LEAST_REGION, "{len}");
             assert_eq!(
                 (inited.free(), inited.stats().free_bytes, take(&inited, 1)),
                 (0, 0, None)

@@ -40,7 +40,8 @@ impl core::error::Error for AllocError {}
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum RegionError {
-    /// It cannot hold its own bookkeeping and one block. 100 bytes always can.
+    /// It cannot hold its own bookkeeping and one block. 100 bytes always can, or 150 under the feature
+    /// `hardened`. A block with the guards of `checked` may need more.
     TooSmall,
     /// It is longer than 8 TiB, or than `isize::MAX`.
     TooLarge,

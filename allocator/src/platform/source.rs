@@ -28,8 +28,12 @@ impl Grant {
     }
 
     /// Says that the bytes may be joined to an earlier grant that ends where they begin. One block
-    /// can then span both, and both go back together. They are not joined if more than about 16 MiB
-    /// of the earlier one is in use, or 2,000 times the new one's length.
+    /// can then span both, and both go back together.
+    ///
+    /// They are not joined if the new one is for a block that gets [a chunk to
+    /// itself](ChunkSource::resize), or if more than about 16 MiB of the earlier one is in use, or
+    /// 2,000 times the new one's length. A 32-bit target halves those two limits, and so does the
+    /// feature `hardened`, under which an [`SmpHeap`](crate::SmpHeap) may join none.
     #[must_use]
     pub const fn lengthening(mut self) -> Self {
         self.lengthens = true;

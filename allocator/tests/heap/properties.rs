@@ -5,8 +5,8 @@ use std::convert::identity;
 use fastrand::Rng;
 use runheap::{Advice, Heap, LockedHeap, NoAdvice, PurgePolicy, Spin};
 use runheap_model::{
-    GUARDS, KIB, MAX_PAGE, MIB, Mix, Model, Op, Platform, Region, Resize, Subject, Supplier,
-    Temper, Terms, Via, for_seeds, log_uniform, trial,
+    GUARDS, KIB, LEAST_REGION, MAX_PAGE, MIB, Mix, Model, Op, Platform, Region, Resize, Subject,
+    Supplier, Temper, Terms, Via, for_seeds, log_uniform, trial,
 };
 
 /// Fills a heap until requests have failed for a while, then nearly empties it.
@@ -45,6 +45,19 @@ fn tiny_heaps_hold_at_every_length_and_alignment() {
             }
         }
     });
+}
+
+#[test]
+fn only_the_tiniest_first_region_is_refused() {
+    for (len, offset) in (0..200).flat_map(|len| (0..16).map(move |offset| (len, offset))) {
+        let (mut model, zeroed) = (Model::new(Heap::empty(), None), false);
+        model.apply(Op::AddRegion {
+            offset,
+            len,
+            zeroed,
+        });
+        assert!(model.stats().regions == 1 || len < LEAST_REGION);
+    }
 }
 
 #[test]
@@ -397,8 +410,7 @@ fn supplied<A: Advice>(
     let terms = Terms {
         refuse_percent: [0, 20][rng.usize(..2)],
         generous_percent: 50,
-        // A supplier takes a grant that lengthens to be joined, which a long one need not be.
-        lengthen_percent: [0, 80][rng.usize(..2)] * u32::from(budget <= 4 * MIB),
+        lengthen_percent: [0, 80][rng.usize(..2)],
         budget,
     };
     let supplier = adapt(Supplier::new(terms, platform.clone(), rng.u64(..)));

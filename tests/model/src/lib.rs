@@ -39,6 +39,8 @@ pub const WORD: usize = size_of::<usize>();
 pub const GRANULE: usize = 2 * WORD;
 /// The most that a block's header and fence add to its granules. Only a checked heap has any.
 pub const GUARDS: usize = if runheap::CHECKED { 16 + 6 * WORD } else { 0 };
+/// The length from which no region is refused as too small.
+pub const LEAST_REGION: usize = if runheap::HARDENED { 150 } else { 100 };
 /// A kibibyte.
 pub const KIB: usize = 1 << 10;
 /// A mebibyte.

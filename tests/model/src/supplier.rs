@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use fastrand::Rng;
 use runheap::{ChunkSource, Grant};
 
-use crate::{KIB, MIB, Platform, Region, noise};
+use crate::{GRANULE, KIB, MIB, Platform, Region, noise};
 
 /// A chunk that moves keeps its offset in a page of this size.
 const PAGE: usize = 4 * KIB;
@@ -73,6 +73,13 @@ struct State {
     chunks: BTreeMap<usize, Region>,
     latest: usize,
     trade: Trade,
+    lengthens_only_to_join: bool,
+}
+
+/// Whether a heap is sure to join a grant to a chunk, by the limits of [`Grant::lengthening`].
+fn is_sure_to_join(chunk: &Region, len: usize) -> bool {
+    let times = 1_900 * GRANULE / 16 / (1 + usize::from(runheap::HARDENED));
+    chunk.len() <= times * len.min(8 * KIB) && len < 32 * MIB
 }
 
 /// A handle on a supplier. Its clones are the same supplier.
@@ -95,6 +102,7 @@ impl Supplier {
             chunks,
             latest: 0,
             trade,
+            lengthens_only_to_join: false,
         };
         Self {
             platform,
@@ -129,6 +137,11 @@ impl Supplier {
     /// Changes the most bytes that the heap may hold.
     pub fn set_budget(&self, budget: usize) {
         self.state().terms.budget = budget;
+    }
+
+    /// The supplier counts a lengthened chunk as one. After this call the heap does too.
+    pub(crate) fn lengthen_only_to_join(&self) {
+        self.state().lengthens_only_to_join = true;
     }
 
     /// A chunk with no bytes yet, that can be lengthened to `len` at least.
@@ -194,6 +207,7 @@ unsafe impl ChunkSource for Supplier {
             chunks,
             latest,
             trade,
+            lengthens_only_to_join,
         } = &mut *self.state();
         let mut odds = |percent| rng.u32(..100) < percent;
         let (generous, lengthen, zeroed) = (
@@ -214,7 +228,10 @@ unsafe impl ChunkSource for Supplier {
         };
         trade.held_bytes += len;
 
-        let lengthen = lengthen && chunks.get(latest).is_some_and(|chunk| chunk.room() >= len);
+        let may_lengthen = |chunk: &Region| {
+            chunk.room() >= len && (!*lengthens_only_to_join || is_sure_to_join(chunk, len))
+        };
+        let lengthen = lengthen && chunks.get(latest).is_some_and(may_lengthen);
         if !lengthen {
             let chunk = self.new_chunk(terms, rng.usize(..), len);
             *latest = chunk.start().addr();

@@ -4,7 +4,7 @@ use std::alloc::Layout;
 
 use super::Model;
 use crate::shadow::charge;
-use crate::{GRANULE, Platform, Region, Subject, Supplier, Trade, WORD};
+use crate::{GRANULE, LEAST_REGION, Platform, Region, Subject, Supplier, Trade, WORD};
 
 /// What a heap should have counted.
 #[derive(Default)]
@@ -71,7 +71,10 @@ impl<S: Subject> Model<S> {
         assert_eq!(live + stats.free_bytes + stats.metadata_bytes, size);
         assert!(stats.largest_free_bytes <= stats.free_bytes);
         // An `init` region may still be too short to be in use.
-        let unborn = self.init.as_ref().is_some_and(|init| init.len() < 100);
+        let unborn = self
+            .init
+            .as_ref()
+            .is_some_and(|init| init.len() < LEAST_REGION);
         let regions = self.regions().count() + trade.held_chunks;
         assert!(stats.regions == regions || (unborn && stats.regions == regions - 1));
 

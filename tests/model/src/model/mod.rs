@@ -13,7 +13,7 @@ use runheap::{ChunkSource, Heap, RegionError, Stats};
 
 use self::audit::Counts;
 use crate::{GRANULE, MIB, Mix, Op, Platform, Region, Shadow, Subject, Supplier, Trade, Via};
-use crate::{noise, shadow};
+use crate::{LEAST_REGION, noise, shadow};
 
 /// A heap, the memory that it was given, and what it should say about them.
 pub struct Model<S: Subject = Heap> {
@@ -72,6 +72,7 @@ impl<S: Subject> Model<S> {
 
     /// Says that the heap grows from `supplier`.
     pub fn with_supplier(mut self, supplier: Supplier) -> Self {
+        supplier.lengthen_only_to_join();
         self.supplier = Some(supplier);
         self
     }
@@ -310,7 +311,10 @@ impl<S: Subject> Model<S> {
                 self.govern(&region);
                 self.added.push(region);
             }
-            Err(error) => assert!(error == RegionError::TooSmall && len < 100, "{error}"),
+            Err(error) => assert!(
+                error == RegionError::TooSmall && len < LEAST_REGION,
+                "{error}"
+            ),
         }
     }
 

@@ -130,7 +130,10 @@ impl<F: FnMut(usize) -> usize> Model<F> {
                 );
                 self.regions[index] = start.addr()..start.addr() + len;
             }
-            Err(error) => assert!(error == RegionError::TooSmall && len < 100),
+            Err(error) => {
+                let least = if runheap::HARDENED { 150 } else { 100 };
+                assert!(error == RegionError::TooSmall && len < least);
+            }
         }
     }
 
